@@ -1,0 +1,1 @@
+//! Benchmarks of every registered tilefeed strategy.

@@ -1,0 +1,1 @@
+//! The tilefeed command line.

@@ -1,0 +1,3 @@
+//! The `tilefeed` binary.
+
+fn main() {}

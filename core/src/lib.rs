@@ -1,0 +1,1 @@
+//! The pipeline, engines and plug-in traits of tilefeed's GPU matrix multiplication.

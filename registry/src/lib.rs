@@ -1,0 +1,1 @@
+//! GPU matrix multiplication on CubeCL, with plug-in tile loaders.

@@ -1,0 +1,1 @@
+//! A CubeCL runtime that runs and checks GPU kernels on the CPU.

@@ -1,0 +1,1 @@
+//! A tilefeed loading strategy: cp.async copies that complete on an mbarrier.

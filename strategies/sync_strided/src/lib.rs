@@ -1,0 +1,1 @@
+//! A tilefeed loading strategy: plain loads and stores, for any operand on any device.

@@ -1,0 +1,1 @@
+//! A tilefeed loading strategy: bulk tensor copies by Hopper's TMA.
