@@ -1,1 +1,66 @@
-//! The pipeline, engines and plug-in traits of tilefeed's GPU matrix multiplication.
+//! The core of tilefeed: one matmul pipeline, and the traits through which loaders plug into it.
+//!
+//! ```text
+//! Matmul -> Problem -> Plan -> ValidPlan -> launch
+//! global memory -> (strategy) -> stage ring -> (engine) -> sums -> (writer) -> global memory
+//! ```
+//!
+//! A cube is a thread block, a plane a warp and a unit a thread. A cube computes one tile of the
+//! output at a time by walking K, one *stage* of each operand a step.
+//!
+//! - To multiply, use the `tilefeed` crate, which chooses the [`Plan`].
+//! - To add a loader, implement [`PartialLoadingStrategy`] and [`LoadingJob`], and call
+//!   [`register_strategy!`].
+//! - To deal out planes differently, implement [`RoleRule`] and call [`register_role_rule!`].
+
+#![allow(
+    dead_code,
+    reason = "`#![cube]` keeps the source of device code beside the expansion that is used"
+)]
+
+mod device;
+mod dtype;
+mod engine;
+mod kernel;
+mod loading;
+mod plan;
+mod plugins;
+mod problem;
+mod role;
+
+pub use device::Device;
+pub use dtype::{DType, UnknownDType};
+pub use engine::Engine;
+pub use kernel::tensor_map::{BatchCoordinate, BatchCoordinateLaunch, MapDim};
+pub use loading::{
+    Binding, Crew, Cursor, GlobalTensor, GlobalTensorLaunch, GlobalVector, Load, LoadingJob,
+    LoadingJobExpand, Operand, Options, OptionsError, PartialLoadingStrategy, Side, Signal, Stage,
+    StageLayout, StageVector, Strategy, Sweep, Swizzle, Tasks,
+};
+pub use plan::{BadTile, Decline, Flow, Loading, Plan, ReaderMode, StrategyPair, Tile, ValidPlan};
+pub use plugins::{BadName, Plugins};
+pub use problem::{
+    CheckedMatmul, Error, Geometry, MAX_EXTENT, Matmul, Matrix, Problem, StoredTiles, View,
+    product_shape,
+};
+pub use role::{Planes, Role, RoleRule, UNITS_PER_PLANE};
+
+/// All that a strategy crate needs, CubeCL's prelude included.
+pub mod prelude {
+    pub use cubecl;
+    pub use cubecl::prelude::*;
+
+    pub use crate::{
+        Binding, Crew, Cursor, Decline, Device, GlobalTensor, GlobalTensorLaunch, Load, LoadingJob,
+        LoadingJobExpand, Operand, PartialLoadingStrategy, Planes, RoleRule, Signal, Stage, Sweep,
+        Tasks, register_role_rule, register_strategy,
+    };
+}
+
+#[doc(hidden)]
+pub mod __private {
+    pub use {inventory, linkme};
+
+    pub use crate::loading::StrategyEntry;
+    pub use crate::role::{ROLE_RULES, RoleEntry};
+}

@@ -1,0 +1,110 @@
+//! What a device can do, in the terms that plans are checked in.
+
+use std::sync::Arc;
+
+use cubecl::ir::features::{Tma, TypeUsage};
+use cubecl::ir::{OpaqueType, Type};
+use cubecl::prelude::*;
+
+use crate::{DType, Decline};
+
+/// A device's features and limits.
+#[derive(Clone, Debug)]
+pub struct Device {
+    properties: Arc<DeviceProperties>,
+    sm: Option<u32>,
+    dtypes: u8,
+}
+
+impl Device {
+    /// The device behind a client.
+    pub fn new(client: &Client) -> Self {
+        client.properties_shared().into()
+    }
+
+    /// Everything that CubeCL knows of the device.
+    pub fn properties(&self) -> &DeviceProperties {
+        &self.properties
+    }
+
+    /// The name that the driver gives.
+    pub fn name(&self) -> &str {
+        &self.properties.identity.name
+    }
+
+    /// The compute capability (80, 89, 90, ...) of an NVIDIA device that takes the pipeline's
+    /// inline PTX. `None` before sm_80, under CubeCL's LLVM back end and on other devices.
+    pub fn sm(&self) -> Option<u32> {
+        self.sm
+    }
+
+    /// Whether the device has mbarriers. Without them, the pipeline runs on cube syncs.
+    pub fn has_barriers(&self) -> bool {
+        self.sm.is_some()
+    }
+
+    /// Whether the device has Hopper's tensor memory accelerator.
+    pub fn has_tma(&self) -> bool {
+        self.has_barriers() && self.properties.features.tma.contains(Tma::Base)
+    }
+
+    /// How many streaming multiprocessors the device has, where it says.
+    pub fn processors(&self) -> Option<u32> {
+        self.properties.hardware.num_streaming_multiprocessors
+    }
+
+    /// The most shared memory that one cube can have, in bytes.
+    pub fn shared_bytes(&self) -> u32 {
+        u32::try_from(self.properties.hardware.max_shared_memory_size).unwrap_or(u32::MAX)
+    }
+
+    /// The most units in a one-dimensional cube.
+    pub fn max_units(&self) -> u32 {
+        let hardware = &self.properties.hardware;
+        hardware.max_units_per_cube.min(hardware.max_cube_dim.0)
+    }
+
+    /// Declines a type that the device cannot store and convert.
+    pub fn require(&self, dtype: DType) -> Result<(), Decline> {
+        if self.dtypes & (1 << dtype as u8) == 0 {
+            return Err(Decline::Lacks(dtype.name()));
+        }
+        Ok(())
+    }
+
+    /// The narrowest addresses that reach over `span` elements, with a bit to spare for loops.
+    pub(crate) fn address_type(&self, span: usize) -> Result<AddressType, Decline> {
+        let needed = AddressType::from_len_signed(span);
+        if needed == AddressType::U64 && !self.properties.features.supports_address(needed) {
+            return Err(Decline::Lacks(
+                "64-bit addresses, which 2^31 elements or more need",
+            ));
+        }
+        Ok(needed)
+    }
+
+    /// Elements in the widest vector, up to 16 bytes, that one instruction moves.
+    pub(crate) fn vector_width(&self, dtype: DType) -> u32 {
+        let widest = self.properties.hardware.max_vector_size.min(16) as u32;
+        (16 / dtype.size()).min(widest)
+    }
+}
+
+impl From<Arc<DeviceProperties>> for Device {
+    fn from(properties: Arc<DeviceProperties>) -> Self {
+        let features = &properties.features;
+        // CubeCL gives the compute capability only as the end of a fingerprint, "ptx_sm90".
+        let sm = (properties.identity.fingerprint.rsplit_once("_sm"))
+            .and_then(|(_, version)| version.parse().ok())
+            .filter(|&sm| sm >= 80 && features.supports_type(Type::Opaque(OpaqueType::Barrier)));
+        let needed = TypeUsage::Buffer | TypeUsage::Conversion;
+        let dtypes = (DType::FLOATS.into_iter().chain([DType::I8]))
+            .filter(|&dtype| features.type_usage(dtype.into()).is_superset(needed))
+            .fold(0, |set, dtype| set | 1 << dtype as u8);
+        Self {
+            properties,
+            sm,
+            dtypes,
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! From a checked product and a plan to launches.
+
+use cubecl::prelude::*;
+use cubecl::server::{BufferBinding, Handle};
+use cubecl_environment::stream::StreamId;
+
+use super::addressing::{buffer, sequence};
+use super::entry::{Grid, Launch, Program};
+use super::feed::OperandsLaunch;
+use super::pipeline::{Pipeline, PipelineExpand, PipelineLaunch};
+use super::reduce::{self, Reduce, ReduceExpand, ReduceLaunch};
+use super::schedule::ScheduleLaunch;
+use super::types::Types;
+use super::writer::{WriteShape, WriterLaunch};
+use crate::engine::{MmaSums, UnitSums, WgmmaSums};
+use crate::loading::LoaderArg;
+use crate::{
+    CheckedMatmul, Decline, Device, Engine, Matmul, Matrix, Operand, Plan, Plugins, Problem, Side,
+    ValidPlan,
+};
+
+impl CheckedMatmul<'_> {
+    /// Checks `plan` against these very operands, and queues it on the client's stream.
+    ///
+    /// What the device refuses later surfaces when the output is read or checked.
+    pub fn launch(&self, plugins: &Plugins, plan: &Plan) -> Result<(), Decline> {
+        let Self {
+            client, problem, ..
+        } = self;
+        let launcher = Launcher::new(client, plugins, problem, plan)?;
+        let memory = self.matmul.map(Matrix::aligned_memory);
+        if problem.is_empty() {
+            // Nothing to write.
+        } else if problem.k == 0 {
+            launcher.reduce(&memory, None)?.run(client);
+        } else if plan.split_k == 1 {
+            launcher.pipeline(problem, &memory)?.run(client);
+        } else {
+            let parts = split(problem, plan.split_k);
+            let bytes = elements(problem) * plan.split_k as usize * parts.out.dtype.size() as usize;
+            let partial_sums = client.empty(bytes).binding();
+            let first = Matmul {
+                out: partial_sums.clone(),
+                alpha: 1.0,
+                ..memory.clone()
+            };
+            launcher.pipeline(&parts, &first)?.run(client);
+            launcher.reduce(&memory, Some(partial_sums))?.run(client);
+        }
+        Ok(())
+    }
+}
+
+impl Plan {
+    /// The kernel that multiplies under this plan, to compile or to read. It touches no memory, so
+    /// the problem can have any size.
+    pub fn kernel(
+        &self,
+        client: &Client,
+        plugins: &Plugins,
+        problem: &Problem,
+    ) -> Result<Box<dyn CubeKernel>, Decline> {
+        let launcher = Launcher::new(client, plugins, problem, self)?;
+        let nowhere = Handle::new(client.service_id(), StreamId::current(), 1024).binding();
+        let some = Some(nowhere.clone());
+        let memory = Matmul {
+            scale_a: some.clone(),
+            scale_b: some.clone(),
+            c: some.clone(),
+            bias: some,
+            ..Matmul::new(nowhere.clone(), nowhere.clone(), nowhere)
+        };
+        let problem = if self.split_k > 1 {
+            &split(problem, self.split_k)
+        } else {
+            problem
+        };
+        Ok(launcher.pipeline(problem, &memory)?.into_kernel())
+    }
+}
+
+struct Launcher<'a> {
+    client: &'a Client,
+    device: Device,
+    plugins: &'a Plugins,
+    problem: &'a Problem,
+    plan: &'a Plan,
+    valid: ValidPlan,
+}
+
+impl<'a> Launcher<'a> {
+    fn new(
+        client: &'a Client,
+        plugins: &'a Plugins,
+        problem: &'a Problem,
+        plan: &'a Plan,
+    ) -> Result<Self, Decline> {
+        let device = Device::new(client);
+        let valid = ValidPlan::new(plugins, &device, problem, plan)?;
+        Ok(Self {
+            client,
+            device,
+            plugins,
+            problem,
+            plan,
+            valid,
+        })
+    }
+
+    /// The main kernel, for the problem or for its [`split`].
+    fn pipeline(
+        &self,
+        problem: &Problem,
+        memory: &Matmul<BufferBinding>,
+    ) -> Result<Launch<Pipeline>, Decline> {
+        let spec = self.valid.spec;
+        let loader = |side: Side, operand: &BufferBinding, scale: &Option<BufferBinding>| {
+            Ok(LoaderArg {
+                strategy: self.plugins.strategy_for(self.plan, side)?.clone(),
+                operand: Operand::new(problem, self.plan, side),
+                load: spec.feeds[side as usize].load,
+                memory: operand.clone(),
+                scale_memory: scale.clone(),
+            })
+        };
+        let widest = spec
+            .engine
+            .run_length(&spec)
+            .min(self.device.vector_width(problem.out.dtype));
+        let shape = WriteShape {
+            width: problem.out.vector_width(widest),
+            check_rows: !problem.m.is_multiple_of(spec.tile.m * spec.cluster),
+            check_columns: !problem.n.is_multiple_of(spec.tile.n),
+        };
+        let arguments = PipelineLaunch::new(
+            OperandsLaunch::new(
+                loader(Side::A, &memory.a, &memory.scale_a)?,
+                loader(Side::B, &memory.b, &memory.scale_b)?,
+            ),
+            ScheduleLaunch::of(problem, self.valid.work_items()),
+            WriterLaunch::bind(problem, memory, shape, spec.bulk_store),
+            spec,
+        );
+        let grid = Grid {
+            units: spec.units(),
+            cubes: self.valid.cubes(),
+            cluster: spec.cluster,
+            address_type: self.device.address_type(problem.span)?,
+        };
+        let types = Types::new(
+            problem,
+            self.device.vector_width(problem.dtype),
+            shape.width,
+        );
+        Ok(Launch::new(self.client, grid, types, arguments))
+    }
+
+    fn reduce(
+        &self,
+        memory: &Matmul<BufferBinding>,
+        partial_sums: Option<BufferBinding>,
+    ) -> Result<Launch<Reduce>, Decline> {
+        let problem = self.problem;
+        let shape = WriteShape {
+            width: 1,
+            check_rows: false,
+            check_columns: false,
+        };
+        let arguments = ReduceLaunch::new(
+            partial_sums.map(buffer).into(),
+            self.plan.split_k,
+            elements(problem),
+            sequence(problem.out.batch.iter().map(|&(extent, _)| extent)),
+            WriterLaunch::bind(problem, memory, shape, false),
+        );
+        let grid = Grid {
+            units: reduce::UNITS,
+            // WebGPU's limit, and enough to fill any device.
+            cubes: elements(problem)
+                .div_ceil(reduce::UNITS as usize)
+                .min(65_535) as u32,
+            cluster: 1,
+            address_type: self.device.address_type(problem.span)?,
+        };
+        Ok(Launch::new(
+            self.client,
+            grid,
+            Types::new(problem, 1, 1),
+            arguments,
+        ))
+    }
+}
+
+fn elements(problem: &Problem) -> usize {
+    problem.batches as usize * problem.m as usize * problem.n as usize
+}
+
+/// The first half of split-K as a problem of its own: the parts of K are an outermost batch
+/// dimension that the operands are broadcast along, and the output is dense, unrounded sums.
+fn split(problem: &Problem, parts: u32) -> Problem {
+    let mut split = Problem {
+        c: None,
+        bias: None,
+        in_place: false,
+        ..problem.clone()
+    };
+    split
+        .views_mut()
+        .for_each(|view| view.batch.insert(0, (parts, 0)));
+    let out = &mut split.out;
+    (out.dtype, out.offset) = (problem.dtype.accumulator(), 0);
+    (out.row_stride, out.column_stride) = (problem.n as usize, 1);
+    let mut size = problem.m as usize * problem.n as usize;
+    for (extent, stride) in out.batch.iter_mut().rev() {
+        *stride = size;
+        size *= *extent as usize;
+    }
+    split
+}
+
+impl Program for Pipeline {
+    const NAME: &'static str = "tilefeed_matmul";
+
+    fn body(scope: &Scope, pipeline: &mut PipelineExpand) {
+        match pipeline.spec.engine {
+            Engine::Unit => pipeline.__expand_run_method::<UnitSums>(scope),
+            Engine::Mma => pipeline.__expand_run_method::<MmaSums>(scope),
+            Engine::Wgmma => pipeline.__expand_run_method::<WgmmaSums>(scope),
+        }
+    }
+}
+
+impl Program for Reduce {
+    const NAME: &'static str = "tilefeed_reduce";
+
+    fn body(scope: &Scope, reduce: &mut ReduceExpand) {
+        reduce.__expand_run_method(scope);
+    }
+}

@@ -1,0 +1,16 @@
+//! The kernels, and their launch. Start reading at [`pipeline`].
+
+pub mod addressing;
+pub mod bulk_store;
+mod entry;
+mod feed;
+pub mod labels;
+mod launch;
+mod pipeline;
+pub mod ptx;
+mod reduce;
+pub mod ring;
+pub mod schedule;
+pub mod tensor_map;
+pub mod types;
+pub mod writer;

@@ -1,0 +1,61 @@
+//! One slot of an operand's ring, on the device.
+
+use std::panic::Location;
+
+use cubecl::prelude::*;
+
+use super::layout::offset;
+use crate::StageLayout;
+use crate::kernel::labels::mark;
+use crate::kernel::ptx::shared_address;
+use crate::kernel::types::{Elem, Width};
+
+/// [`StageLayout::width`] neighbouring elements of a stage's row.
+pub type StageVector = Vector<Elem, Width>;
+
+/// Shared memory for one K step of one operand.
+#[derive(CubeType)]
+pub struct Stage {
+    pub(crate) ring: Shared<[StageVector]>,
+    /// Bytes from the start of the ring.
+    pub(crate) start: u32,
+    /// The shared address of the barrier that bulk copies into this stage complete on.
+    pub barrier: u32,
+    /// Where its elements lie.
+    #[cube(comptime)]
+    pub layout: StageLayout,
+}
+
+#[cube]
+impl Stage {
+    /// Stores the vector that starts at `column`, a multiple of its width.
+    #[track_caller]
+    pub fn write(&mut self, row: u32, column: u32, value: StageVector) {
+        mark(comptime!(Location::caller()));
+        let index = self.index(row, column);
+        self.ring[index] = value;
+    }
+
+    /// The shared address of an element, for inline PTX. Only within an aligned 16-byte chunk do
+    /// elements follow each other.
+    #[track_caller]
+    pub fn address(&self, row: u32, column: u32) -> u32 {
+        mark(comptime!(Location::caller()));
+        self.base() + offset(row, column, comptime!(self.layout))
+    }
+
+    #[track_caller]
+    pub(crate) fn read(&self, row: u32, column: u32) -> StageVector {
+        mark(comptime!(Location::caller()));
+        self.ring[self.index(row, column)]
+    }
+
+    pub(crate) fn base(&self) -> u32 {
+        shared_address(&self.ring) + self.start
+    }
+
+    fn index(&self, row: u32, column: u32) -> usize {
+        let layout = comptime!(self.layout);
+        ((self.start + offset(row, column, layout)) / layout.vector_bytes()) as usize
+    }
+}

@@ -1,0 +1,79 @@
+//! Why tensors do not describe a product.
+
+use crate::{DType, UnknownDType};
+
+/// What is wrong with the tensors of a [`Matmul`](crate::Matmul), whatever the plan.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message documents its variant and fields")]
+pub enum Error {
+    #[error("{name} has shape {shape:?}; a matrix has at least two dimensions")]
+    Rank {
+        name: &'static str,
+        shape: Vec<usize>,
+    },
+    #[error("{name} has {dims} dimensions but {strides} strides")]
+    Strides {
+        name: &'static str,
+        dims: usize,
+        strides: usize,
+    },
+    #[error("A is {a:?} and B is {b:?}: A's columns and B's rows must be equal in number")]
+    InnerDimensions { a: Vec<usize>, b: Vec<usize> },
+    #[error("A is {a:?} and B is {b:?}: their batches do not broadcast")]
+    Batches { a: Vec<usize>, b: Vec<usize> },
+    #[error("the output is {shape:?}, but the product is {product:?}")]
+    OutputShape {
+        shape: Vec<usize>,
+        product: Vec<usize>,
+    },
+    #[error("{name} is {shape:?}, which does not broadcast to {to:?}")]
+    Broadcast {
+        name: &'static str,
+        shape: Vec<usize>,
+        to: Vec<usize>,
+    },
+    #[error("{what} is {size}; the limit is {limit}")]
+    TooLarge {
+        what: &'static str,
+        size: usize,
+        limit: usize,
+    },
+    #[error("{name} is {dtype}; it must be {expected}")]
+    DType {
+        name: &'static str,
+        dtype: DType,
+        expected: &'static str,
+    },
+    #[error(transparent)]
+    UnknownDType(#[from] UnknownDType),
+    #[error("{name} is i8 and has no scale")]
+    MissingScale { name: &'static str },
+    #[error("beta is not zero, but there is no C")]
+    MissingC,
+    #[error("the matrix cannot be read as tiles: {0}")]
+    Tiling(&'static str),
+    #[error("{name} is stored in tiles, which only A and B can be")]
+    Tiled { name: &'static str },
+    #[error("the output's strides {strides:?} lay elements of its shape {shape:?} over each other")]
+    OutputOverlapsItself {
+        shape: Vec<usize>,
+        strides: Vec<usize>,
+    },
+    #[error("the output overlaps {name} in memory")]
+    Overlap { name: &'static str },
+    #[error("{name} needs {needs} bytes for its shape and strides, but its binding has {has}")]
+    ShortBinding {
+        name: &'static str,
+        needs: u64,
+        has: u64,
+    },
+    #[error("{name} starts at byte {offset}, in the middle of an element of {dtype}")]
+    SplitElement {
+        name: &'static str,
+        offset: u64,
+        dtype: DType,
+    },
+    #[error("{name} is in the memory of another device")]
+    OtherDevice { name: &'static str },
+}

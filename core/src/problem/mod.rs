@@ -1,0 +1,266 @@
+//! From a caller's tensors to the one form of a product that plans are made for.
+
+mod error;
+mod geometry;
+mod matmul;
+mod matrix;
+mod view;
+
+pub use error::Error;
+pub use geometry::{Geometry, StoredTiles};
+pub use matmul::{CheckedMatmul, Matmul};
+pub use matrix::Matrix;
+pub use view::View;
+
+use crate::DType;
+
+/// The most that M, N, K and the number of batches can be. TMA's coordinates are 32-bit and signed,
+/// and a tile may hang over the edge.
+pub const MAX_EXTENT: usize = (1 << 31) - 1024;
+
+/// A valid product, without its memory: all that decides which plans can run it, and how fast.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Problem {
+    /// Rows of A and of the output.
+    pub m: u32,
+    /// Columns of B and of the output.
+    pub n: u32,
+    /// Columns of A and rows of B.
+    pub k: u32,
+    /// How many products there are.
+    pub batches: u32,
+    /// The type in which A and B are multiplied: the narrowest that holds both.
+    pub dtype: DType,
+    /// A, as `[M, K]`.
+    pub a: View,
+    /// B, as `[K, N]`.
+    pub b: View,
+    /// The output, as `[M, N]`.
+    pub out: View,
+    /// A's scales, as `[M, K]`.
+    pub scale_a: Option<View>,
+    /// B's scales, as `[K, N]`.
+    pub scale_b: Option<View>,
+    /// C, as `[M, N]`.
+    pub c: Option<View>,
+    /// The bias, as `[M, N]`.
+    pub bias: Option<View>,
+    /// Whether C is the output itself.
+    pub in_place: bool,
+    /// The most elements that any tensor reaches over from its bound address.
+    pub span: usize,
+}
+
+impl Problem {
+    fn new(matmul: &Matmul<Geometry>, in_place: bool) -> Result<Self, Error> {
+        let span = check_each(matmul)?;
+        let shape = product_shape(&matmul.a.shape, &matmul.b.shape)?;
+        let out = &matmul.out;
+        if out.shape != shape {
+            return Err(Error::OutputShape {
+                shape: out.shape.clone(),
+                product: shape,
+            });
+        }
+        if out.may_overlap_itself() {
+            return Err(Error::OutputOverlapsItself {
+                shape,
+                strides: out.strides.clone(),
+            });
+        }
+
+        let (batch, [m, n]) = split_matrix("the output", &shape)?;
+        let (_, [_, k]) = split_matrix("A", &matmul.a.shape)?;
+        let batches = batch
+            .iter()
+            .fold(1, |count: usize, &extent| count.saturating_mul(extent));
+        let longest = batch.iter().copied().max().unwrap_or(0).max(batches);
+        for (what, size) in [
+            ("M", m),
+            ("N", n),
+            ("K", k),
+            ("the number of batches", longest),
+        ] {
+            if size > MAX_EXTENT {
+                return Err(Error::TooLarge {
+                    what,
+                    size,
+                    limit: MAX_EXTENT,
+                });
+            }
+        }
+
+        let (a_shape, b_shape) = ([batch, &[m, k]].concat(), [batch, &[k, n]].concat());
+        let optional = |name, tensor: Option<&Geometry>, shape: &[usize]| {
+            tensor
+                .map(|tensor| View::new(name, tensor, shape))
+                .transpose()
+        };
+        let scale_a = matmul.scale_a.as_ref().map(as_column);
+        let mut problem = Self {
+            m: m as u32,
+            n: n as u32,
+            k: k as u32,
+            batches: batches as u32,
+            dtype: common_dtype(matmul),
+            a: View::new("A", &matmul.a, &a_shape)?,
+            b: View::new("B", &matmul.b, &b_shape)?,
+            out: View::new("the output", out, &shape)?,
+            scale_a: optional("A's scale", scale_a.as_ref(), &a_shape)?,
+            scale_b: optional("B's scale", matmul.scale_b.as_ref(), &b_shape)?,
+            c: optional("C", matmul.addend(), &shape)?,
+            bias: optional("the bias", matmul.bias.as_ref(), &shape)?,
+            in_place,
+            span,
+        };
+        problem.merge_batches();
+        Ok(problem)
+    }
+
+    /// Whether the output has no elements.
+    pub fn is_empty(&self) -> bool {
+        self.m == 0 || self.n == 0 || self.batches == 0
+    }
+
+    /// A, B, the output, and whichever other tensors there are.
+    pub fn views(&self) -> impl Iterator<Item = &View> {
+        let optional = [&self.scale_a, &self.scale_b, &self.c, &self.bias];
+        [&self.a, &self.b, &self.out]
+            .into_iter()
+            .chain(optional.into_iter().flatten())
+    }
+
+    pub(crate) fn views_mut(&mut self) -> impl Iterator<Item = &mut View> {
+        let optional = [
+            &mut self.scale_a,
+            &mut self.scale_b,
+            &mut self.c,
+            &mut self.bias,
+        ];
+        [&mut self.a, &mut self.b, &mut self.out]
+            .into_iter()
+            .chain(optional.into_iter().flatten())
+    }
+
+    /// Drops batch dimensions of one, and joins neighbours that every tensor steps through evenly:
+    /// each that is left costs the kernel a division, and is part of its identity.
+    fn merge_batches(&mut self) {
+        self.views_mut()
+            .for_each(|view| view.batch.retain(|&(extent, _)| extent != 1));
+        for inner in (1..self.out.batch.len()).rev() {
+            let even = |view: &View| {
+                let (extent, stride) = view.batch[inner];
+                view.batch[inner - 1].1 == extent as usize * stride
+            };
+            if self.batches > 0 && self.views().all(even) {
+                for view in self.views_mut() {
+                    let (outer, _) = view.batch.remove(inner - 1);
+                    view.batch[inner - 1].0 *= outer;
+                }
+            }
+        }
+    }
+}
+
+/// The shape of `A B`, with batches broadcast as in NumPy.
+pub fn product_shape(a: &[usize], b: &[usize]) -> Result<Vec<usize>, Error> {
+    let (a_batch, [m, k]) = split_matrix("A", a)?;
+    let (b_batch, [b_rows, n]) = split_matrix("B", b)?;
+    if k != b_rows {
+        return Err(Error::InnerDimensions {
+            a: a.into(),
+            b: b.into(),
+        });
+    }
+    let from_end = |batch: &[usize], dim| batch.iter().rev().nth(dim).copied().unwrap_or(1);
+    let batch = (0..a_batch.len().max(b_batch.len())).rev().map(|dim| {
+        match (from_end(a_batch, dim), from_end(b_batch, dim)) {
+            (1, extent) | (extent, 1) => Ok(extent),
+            (left, right) if left == right => Ok(left),
+            _ => Err(Error::Batches {
+                a: a.into(),
+                b: b.into(),
+            }),
+        }
+    });
+    batch.chain([Ok(m), Ok(n)]).collect()
+}
+
+fn split_matrix<'a>(
+    name: &'static str,
+    shape: &'a [usize],
+) -> Result<(&'a [usize], [usize; 2]), Error> {
+    let (batch, matrix) = shape.split_last_chunk().ok_or_else(|| Error::Rank {
+        name,
+        shape: shape.into(),
+    })?;
+    Ok((batch, *matrix))
+}
+
+/// Checks what can be told from each tensor alone, and returns the longest span.
+fn check_each(matmul: &Matmul<Geometry>) -> Result<usize, Error> {
+    if matmul.beta != 0.0 && matmul.c.is_none() {
+        return Err(Error::MissingC);
+    }
+    for (name, operand, scale) in [
+        ("A", &matmul.a, &matmul.scale_a),
+        ("B", &matmul.b, &matmul.scale_b),
+    ] {
+        match (operand.dtype, scale) {
+            (DType::I8, None) => return Err(Error::MissingScale { name }),
+            (DType::I8, Some(_)) | (_, None) => {}
+            (dtype, Some(_)) => {
+                return Err(Error::DType {
+                    name,
+                    dtype,
+                    expected: "i8 to have a scale",
+                });
+            }
+        }
+    }
+
+    let mut longest = 0;
+    for (name, tensor) in matmul.inputs().chain([("the output", &matmul.out)]) {
+        tensor.check(name)?;
+        let dtype = tensor.dtype;
+        let is_operand = matches!(name, "A" | "B");
+        if tensor.tiles.is_some() && !is_operand {
+            return Err(Error::Tiled { name });
+        } else if name.ends_with("scale") && dtype != DType::F32 {
+            return Err(Error::DType {
+                name,
+                dtype,
+                expected: "f32",
+            });
+        } else if dtype == DType::I8 && !is_operand {
+            return Err(Error::DType {
+                name,
+                dtype,
+                expected: "a float",
+            });
+        }
+        longest = longest.max(tensor.offset + tensor.span());
+    }
+    Ok(longest)
+}
+
+fn common_dtype(matmul: &Matmul<Geometry>) -> DType {
+    match (matmul.a.dtype, matmul.b.dtype) {
+        (DType::I8, DType::I8) => matmul.out.dtype,
+        (DType::I8, other) | (other, DType::I8) => other,
+        (a, b) if a == b => a,
+        (DType::F64, _) | (_, DType::F64) => DType::F64,
+        _ => DType::F32,
+    }
+}
+
+/// A vector of scales for A has one for each row, where NumPy's rule would lay it along K.
+fn as_column(scale: &Geometry) -> Geometry {
+    let mut scale = scale.clone();
+    if scale.shape.len() == 1 {
+        scale.shape.push(1);
+        scale.strides.push(0);
+    }
+    scale
+}

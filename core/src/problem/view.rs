@@ -1,0 +1,135 @@
+//! A tensor as a kernel indexes it.
+
+use crate::{DType, Error, Geometry, StoredTiles};
+
+/// A tensor broadcast to a problem's batches, rows and columns. Strides count elements, and are
+/// zero along a dimension that is broadcast or has one element.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct View {
+    /// The type of the elements.
+    pub dtype: DType,
+    /// Elements from the bound address, which is a multiple of 256 bytes, to the first one.
+    pub offset: usize,
+    /// How many rows there are.
+    pub rows: u32,
+    /// How many columns there are.
+    pub columns: u32,
+    /// From a row to the next.
+    pub row_stride: usize,
+    /// From a column to the next.
+    pub column_stride: usize,
+    /// The extent and stride of each of the problem's batch dimensions.
+    pub batch: Vec<(u32, usize)>,
+    /// The tiles that it is stored in, if any; the two strides above then hold within a tile.
+    pub tiles: Option<StoredTiles>,
+}
+
+impl View {
+    /// Broadcasts `geometry` to `shape`, whose extents the caller has found to fit a `u32`.
+    pub(crate) fn new(
+        name: &'static str,
+        geometry: &Geometry,
+        shape: &[usize],
+    ) -> Result<Self, Error> {
+        let mismatch = || Error::Broadcast {
+            name,
+            shape: geometry.shape.clone(),
+            to: shape.into(),
+        };
+        let missing = shape
+            .len()
+            .checked_sub(geometry.shape.len())
+            .ok_or_else(mismatch)?;
+        let empty = shape.contains(&0);
+        let stride = |dim: usize| match dim
+            .checked_sub(missing)
+            .map(|own| (geometry.shape[own], own))
+        {
+            Some((extent, _)) if extent != 1 && extent != shape[dim] => Err(mismatch()),
+            Some((_, own)) if geometry.tiles.is_some() && dim + 2 >= shape.len() => {
+                Ok(geometry.strides[own])
+            }
+            Some((2.., own)) if !empty => Ok(geometry.strides[own]),
+            _ => Ok(0),
+        };
+        let rank = shape.len() - 2;
+        Ok(Self {
+            dtype: geometry.dtype,
+            offset: geometry.offset,
+            rows: shape[rank] as u32,
+            columns: shape[rank + 1] as u32,
+            row_stride: stride(rank)?,
+            column_stride: stride(rank + 1)?,
+            batch: (0..rank)
+                .map(|dim| Ok((shape[dim] as u32, stride(dim)?)))
+                .collect::<Result<_, Error>>()?,
+            tiles: geometry.tiles,
+        })
+    }
+
+    pub(crate) fn transposed(&self) -> Self {
+        Self {
+            rows: self.columns,
+            columns: self.rows,
+            row_stride: self.column_stride,
+            column_stride: self.row_stride,
+            tiles: self.tiles.map(StoredTiles::transposed),
+            ..self.clone()
+        }
+    }
+
+    /// Whether neighbours in a row are neighbours in memory.
+    pub fn is_contiguous(&self) -> bool {
+        self.column_stride == 1 || (self.columns <= 1 && self.tiles.is_none())
+    }
+
+    /// Whether memory runs along rows rather than down columns.
+    pub fn is_row_major(&self) -> bool {
+        match (self.row_stride, self.column_stride) {
+            (_, 1) => true,
+            (1, _) => false,
+            // No run either way. One column is as good as a run, as it is never stepped along.
+            _ if self.columns <= 1 || self.rows <= 1 => self.columns <= 1,
+            (0, _) => true,
+            (rows, columns) => columns != 0 && columns <= rows,
+        }
+    }
+
+    /// Every distance, in bytes, that moves the start of a row, with what to call it.
+    pub(crate) fn row_offsets(&self) -> impl Iterator<Item = (&'static str, usize)> {
+        let tiles = self.tiles.into_iter().flat_map(|tiles| {
+            let [below, beside] = tiles.strides;
+            [
+                ("tile stride", below),
+                ("tile stride", beside),
+                ("tile row", tiles.shape[1]),
+            ]
+        });
+        [("offset", self.offset), ("row pitch", self.row_stride)]
+            .into_iter()
+            .chain(
+                self.batch
+                    .iter()
+                    .map(|&(_, stride)| ("batch stride", stride)),
+            )
+            .chain(tiles)
+            .map(|(what, elements)| (what, elements.saturating_mul(self.dtype.size() as usize)))
+    }
+
+    /// The largest power of two, up to 16, that divides the address of every row.
+    pub fn alignment(&self) -> u32 {
+        1 << self
+            .row_offsets()
+            .fold(16, |bits, (_, bytes)| bits | bytes)
+            .trailing_zeros()
+    }
+
+    /// The most elements, up to `widest`, such that rows are made of whole, aligned vectors.
+    pub(crate) fn vector_width(&self, widest: u32) -> u32 {
+        if !self.is_contiguous() {
+            return 1;
+        }
+        1 << (widest | self.columns | (self.alignment() / self.dtype.size())).trailing_zeros()
+    }
+}
