@@ -1,1 +1,79 @@
-//! A tilefeed loading strategy: cp.async copies that complete on an mbarrier.
+//! A tilefeed loading strategy of `cp.async` copies, for sm_80 and up.
+//!
+//! The copies go from global to shared memory without passing through registers, and complete on
+//! the stage's barrier. They need less alignment than TMA: 4 bytes.
+
+use tilefeed_core::prelude::*;
+
+/// Every loading unit copies pieces of 16, 8 or 4 bytes, as wide as the operand's alignment allows.
+#[derive(Default)]
+struct AsyncBarrier;
+
+register_strategy!(AsyncBarrier);
+
+impl PartialLoadingStrategy for AsyncBarrier {
+    const NAME: &'static str = "async_barrier";
+    const SIGNAL: Signal = Signal::Copies;
+    type Job = CopyJob;
+
+    fn check(&self, _device: &Device, operand: &Operand, load: &Load) -> Result<(), Decline> {
+        operand.require_copyable(load, "cp.async", 4)
+    }
+
+    fn tasks(&self, load: &Load) -> Tasks {
+        Tasks::Shared(load.stage.bytes() / load.alignment)
+    }
+
+    fn cost(&self, load: &Load) -> f32 {
+        if load.check_rows || load.check_columns {
+            6.0
+        } else {
+            3.0
+        }
+    }
+
+    fn bind(&self, binding: Binding<'_>) -> GlobalTensorLaunch {
+        binding.tensor()
+    }
+}
+
+/// One unit's pieces of a stage.
+#[derive(CubeType)]
+struct CopyJob {
+    sweep: Sweep,
+}
+
+#[cube]
+impl LoadingJob for CopyJob {
+    type Source = GlobalTensor;
+
+    fn new(_source: &GlobalTensor, cursor: &Cursor, crew: Crew) -> CopyJob {
+        let load = comptime!(cursor.load);
+        CopyJob {
+            sweep: Sweep::new(crew, load.stage, load.alignment / load.dtype.size()),
+        }
+    }
+
+    fn execute_task(
+        &self,
+        #[comptime] task: u32,
+        source: &GlobalTensor,
+        cursor: &Cursor,
+        stage: &mut Stage,
+    ) {
+        let bytes = comptime!(cursor.load.alignment);
+        let size = comptime!(cursor.load.dtype.size());
+        // Nothing reads a piece twice, so it bypasses L1 where it can: only at 16 bytes.
+        let cache = comptime!(if bytes == 16 { "cg" } else { "ca" });
+
+        let (row, column) = self.sweep.piece(task);
+        let from = source.address(cursor, row, column);
+        let to = stage.address(row, column);
+        // The copy reads this many bytes and fills the rest of the piece with zeros.
+        let inside = cursor.available(row, column, bytes / size) * size;
+        gpu_asm!(
+            "cp.async.{cache}.shared::cta.global [{}], [{}], {bytes}, {};",
+            mem_out(_) to, mem_in(_) from, in(_) inside, options(explicit_mem)
+        );
+    }
+}
