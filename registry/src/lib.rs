@@ -1,1 +1,34 @@
-//! GPU matrix multiplication on CubeCL, with plug-in tile loaders.
+//! GPU matrix multiplication on CubeCL, where the way that tiles reach shared memory is a plug-in.
+
+mod candidates;
+mod cost;
+mod error;
+mod registry;
+
+use std::sync::LazyLock;
+
+use cubecl::prelude::Client;
+
+pub use candidates::{Candidate, Pins};
+pub use error::Error;
+pub use registry::Registry;
+pub use tilefeed_core::Error as TensorError;
+pub use tilefeed_core::{
+    DType, Decline, Device, Engine, Flow, Geometry, Matmul, Matrix, Plan, Plugins, Problem,
+    ReaderMode, StoredTiles, StrategyPair, Swizzle, Tile, ValidPlan, product_shape,
+};
+pub use tilefeed_host as host;
+// A crate that no code names is not linked, and its strategy would be missing.
+#[cfg(feature = "builtin")]
+use {tilefeed_async_barrier as _, tilefeed_sync_strided as _, tilefeed_tma_partial as _};
+
+/// Queues `out = A B` on the client's stream under the best valid plan, and returns that plan.
+///
+/// What the device refuses later surfaces when `out` is read or checked.
+pub fn matmul(client: &Client, a: Matrix, b: Matrix, out: Matrix) -> Result<Plan, Error> {
+    static DEFAULT: LazyLock<Result<Registry, Error>> = LazyLock::new(Registry::new);
+    DEFAULT
+        .as_ref()
+        .map_err(Clone::clone)?
+        .launch(client, &Matmul::new(a, b, out))
+}

@@ -1,0 +1,9 @@
+//! Matrices in host memory, and the f64 reference that tilefeed's results are checked against.
+
+mod element;
+mod matrix;
+mod reference;
+
+pub use element::round;
+pub use matrix::{DeviceMatrix, HostMatrix, LengthError, ReadError};
+pub use reference::{Coverage, Mismatch, Reference, Tolerance, Verdict};

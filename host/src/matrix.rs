@@ -1,0 +1,270 @@
+//! A tensor in host memory, and its copy on a device.
+
+use cubecl::prelude::Client;
+use cubecl::server::{Handle, ServerError};
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+use tilefeed_core::{DType, Error, Geometry, Matrix};
+
+use crate::element::{decode, encode};
+
+/// A tensor in host memory, laid out just as it will be on the device.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostMatrix {
+    geometry: Geometry,
+    bytes: Vec<u8>,
+}
+
+/// Bytes that do not hold the tensor that they are said to.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs, reason = "each message documents its variant and fields")]
+pub enum LengthError {
+    #[error("a tensor of shape {shape:?} needs {needs} bytes, but there are {has}")]
+    Short {
+        shape: Vec<usize>,
+        needs: usize,
+        has: usize,
+    },
+    #[error(transparent)]
+    Geometry(#[from] Error),
+}
+
+/// A launch or a copy failed on the device.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ReadError(pub Box<ServerError>);
+
+impl HostMatrix {
+    /// Takes little-endian bytes as they are.
+    pub fn new(geometry: Geometry, bytes: Vec<u8>) -> Result<Self, LengthError> {
+        geometry.check("the tensor")?;
+        let (needs, has) = (length(&geometry), bytes.len());
+        if has < needs {
+            return Err(LengthError::Short {
+                shape: geometry.shape,
+                needs,
+                has,
+            });
+        }
+        Ok(Self { geometry, bytes })
+    }
+
+    /// A tensor with every bit set, which is NaN in each float type; with `margin` more bytes of
+    /// the same behind it. Tiles are zeros instead, as their padding has to be.
+    pub fn poisoned(geometry: Geometry, margin: usize) -> Self {
+        let mut bytes = vec![0xFF; length(&geometry) + margin];
+        if geometry.tiles.is_some() {
+            bytes[geometry.offset * geometry.dtype.size() as usize..length(&geometry)].fill(0);
+        }
+        Self { geometry, bytes }
+    }
+
+    /// Values that are uniform in [-1, 1), or over the whole of `i8`, and depend on `seed` alone.
+    pub fn random(geometry: Geometry, seed: u64) -> Self {
+        let reach = if geometry.dtype == DType::I8 {
+            127.0
+        } else {
+            1.0
+        };
+        let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
+        Self::poisoned(geometry, 0).filled(|| random.random_range(-reach..reach))
+    }
+
+    /// Integers from -2 to 2, whose products sum exactly in f32 for K up to 2^22.
+    pub fn integers(geometry: Geometry, seed: u64) -> Self {
+        let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
+        Self::poisoned(geometry, 0).filled(|| random.random_range(-2..=2).into())
+    }
+
+    /// Sets the elements in row-major order, rounding each, and leaves what lies between them.
+    pub fn filled(mut self, mut next: impl FnMut() -> f64) -> Self {
+        let dtype = self.geometry.dtype;
+        each_byte_offset(&self.geometry, &mut |at| {
+            encode(dtype, next(), &mut self.bytes[at..])
+        });
+        self
+    }
+
+    /// The same values, rounded to another type and laid out another way.
+    ///
+    /// # Panics
+    /// If the shapes differ.
+    pub fn relaid(&self, geometry: Geometry) -> Self {
+        assert_eq!(
+            self.geometry.shape, geometry.shape,
+            "relaying keeps the shape"
+        );
+        let mut relaid = Self::poisoned(geometry, 0);
+        let (from, to) = (&self.geometry, &relaid.geometry);
+        let (from_columns, to_columns) = (column_offsets(from), column_offsets(to));
+        each_row(&from.shape, |index| {
+            let (source, target) = (byte_offset(from, index), byte_offset(to, index));
+            for (read, write) in from_columns.iter().zip(&to_columns) {
+                let value = decode(from.dtype, &self.bytes[source + read..]);
+                encode(to.dtype, value, &mut relaid.bytes[target + write..]);
+            }
+        });
+        relaid
+    }
+
+    /// A weight `[.., K, N]` stored in tiles of `tile = [N, K]` elements, K contiguous, so that a
+    /// stage is whole tiles and each is one run of memory.
+    pub fn packed(&self, tile: [usize; 2]) -> Result<Self, Error> {
+        let turned = self.geometry.clone().transposed();
+        Ok(self.relaid(Geometry::tiled(&turned.shape, tile, turned.dtype)?.transposed()))
+    }
+
+    /// The same memory with rows and columns exchanged.
+    pub fn transposed(self) -> Self {
+        Self {
+            geometry: self.geometry.transposed(),
+            ..self
+        }
+    }
+
+    /// Where the elements lie in [`bytes`](Self::bytes).
+    pub fn geometry(&self) -> &Geometry {
+        &self.geometry
+    }
+
+    /// The memory.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// The memory, without a copy.
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.bytes
+    }
+
+    /// The element at `index`.
+    pub fn get(&self, index: &[usize]) -> f64 {
+        decode(
+            self.geometry.dtype,
+            &self.bytes[byte_offset(&self.geometry, index)..],
+        )
+    }
+
+    /// Visits the elements in row-major order.
+    pub fn for_each(&self, mut visit: impl FnMut(f64)) {
+        each_byte_offset(&self.geometry, &mut |at| {
+            visit(decode(self.geometry.dtype, &self.bytes[at..]))
+        });
+    }
+
+    /// The first byte outside the elements that differs from `before`'s.
+    pub fn first_stray_write(&self, before: &Self) -> Option<usize> {
+        let [after, before] = [self, before].map(|matrix| matrix.clone().filled(|| 0.0).bytes);
+        after
+            .iter()
+            .zip(&before)
+            .position(|(after, before)| after != before)
+    }
+
+    /// Copies the tensor to a device.
+    pub fn upload(&self, client: &Client) -> DeviceMatrix {
+        // Devices copy whole words, and may not bind nothing.
+        let handle = match self.bytes.len() {
+            length if length > 0 && length.is_multiple_of(4) => {
+                client.create_from_slice(&self.bytes)
+            }
+            length => {
+                client.create_from_slice(&[&self.bytes[..], &[0xFF; 4][length % 4..]].concat())
+            }
+        };
+        DeviceMatrix {
+            handle,
+            geometry: self.geometry.clone(),
+        }
+    }
+}
+
+/// A tensor on a device, with the handle that reads it back.
+#[derive(Clone, Debug)]
+pub struct DeviceMatrix {
+    /// The memory.
+    pub handle: Handle,
+    /// Where the elements lie in it.
+    pub geometry: Geometry,
+}
+
+impl DeviceMatrix {
+    /// Room for a tensor, with whatever was there before.
+    pub fn empty(client: &Client, geometry: Geometry) -> Self {
+        Self {
+            handle: client.empty(length(&geometry).max(1).next_multiple_of(4)),
+            geometry,
+        }
+    }
+
+    /// As an operand or an output.
+    pub fn matrix(&self) -> Matrix {
+        Matrix::with_geometry(&self.handle, self.geometry.clone())
+    }
+
+    /// Waits for all that writes the tensor, and copies it to the host.
+    pub fn download(&self, client: &Client) -> Result<HostMatrix, ReadError> {
+        let bytes = client
+            .read_one(self.handle.clone())
+            .map_err(|error| ReadError(error.into()))?;
+        Ok(HostMatrix {
+            geometry: self.geometry.clone(),
+            bytes: bytes.to_vec(),
+        })
+    }
+}
+
+fn length(geometry: &Geometry) -> usize {
+    (geometry.offset + geometry.span()) * geometry.dtype.size() as usize
+}
+
+fn byte_offset(geometry: &Geometry, index: &[usize]) -> usize {
+    (geometry.offset + geometry.position(index)) * geometry.dtype.size() as usize
+}
+
+/// Bytes from the start of a row to each of its elements.
+fn column_offsets(geometry: &Geometry) -> Vec<usize> {
+    let mut index = vec![0; geometry.shape.len()];
+    let columns = if geometry.shape.contains(&0) {
+        0
+    } else {
+        geometry.shape.last().copied().unwrap_or(1)
+    };
+    let offset = |column| {
+        index
+            .iter_mut()
+            .rev()
+            .take(1)
+            .for_each(|last| *last = column);
+        geometry.position(&index) * geometry.dtype.size() as usize
+    };
+    (0..columns).map(offset).collect()
+}
+
+/// Visits the index of each row's first element, in order.
+fn each_row(shape: &[usize], mut visit: impl FnMut(&[usize])) {
+    if shape.contains(&0) {
+        return;
+    }
+    let outer = &shape[..shape.len().saturating_sub(1)];
+    let mut index = vec![0; shape.len()];
+    for row in 0..outer.iter().product() {
+        unravel(row, outer, &mut index);
+        visit(&index);
+    }
+}
+
+/// Writes the position along each of `extents` of a row-major `flat` index to the start of `index`.
+pub(crate) fn unravel(mut flat: usize, extents: &[usize], index: &mut [usize]) {
+    for (position, extent) in index.iter_mut().zip(extents).rev() {
+        (*position, flat) = (flat % extent, flat / extent);
+    }
+}
+
+fn each_byte_offset(geometry: &Geometry, visit: &mut dyn FnMut(usize)) {
+    let columns = column_offsets(geometry);
+    each_row(&geometry.shape, |index| {
+        let row = byte_offset(geometry, index);
+        columns.iter().for_each(|column| visit(row + column));
+    });
+}
