@@ -3,6 +3,7 @@
 mod candidates;
 mod cost;
 mod error;
+pub mod measure;
 mod registry;
 
 use std::sync::LazyLock;

@@ -1,0 +1,126 @@
+//! One way to compute a product, and why it may get no time.
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
+
+use cubecl::prelude::Client;
+use tilefeed_core::{Matmul, Plan, Plugins};
+use tilefeed_host::DeviceMatrix;
+
+use super::Timer;
+
+/// One set of a workload's tensors.
+pub type Buffers = Matmul<DeviceMatrix>;
+
+type Launch<'a> = dyn FnMut(&Buffers) -> Result<(), Failure> + Send + 'a;
+
+/// Why a contender has no time.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    /// It cannot serve this problem on this device, and said so.
+    #[error("{0}")]
+    Declined(String),
+    /// Its result is not the product.
+    #[error("{0}")]
+    Wrong(String),
+    /// It panicked, or the device refused its launch.
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl Failure {
+    /// A refusal, for `map_err`.
+    pub fn declined(reason: impl ToString) -> Self {
+        Self::Declined(reason.to_string())
+    }
+
+    /// An error, for `map_err`.
+    pub fn failed(error: impl ToString) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+/// One way to compute a workload's product.
+pub struct Contender<'a> {
+    launch: Box<Launch<'a>>,
+    pub(super) tf32: bool,
+    pub(super) timer: Option<Box<dyn Timer + 'a>>,
+}
+
+impl<'a> Contender<'a> {
+    /// A closure that queues the product of the buffers that it is given, and does not wait for it.
+    pub fn new(launch: impl FnMut(&Buffers) -> Result<(), Failure> + Send + 'a) -> Self {
+        Self {
+            launch: Box::new(launch),
+            tf32: false,
+            timer: None,
+        }
+    }
+
+    /// A plan, checked against the operands at every launch as it is in `matmul`.
+    pub fn plan(client: &'a Client, plugins: &'a Plugins, plan: Plan) -> Self {
+        let launch = move |buffers: &Buffers| {
+            let matmul = buffers.map(DeviceMatrix::matrix);
+            let checked = matmul.check(client).map_err(Failure::failed)?;
+            checked.launch(plugins, &plan).map_err(Failure::declined)
+        };
+        Self::new(launch).tf32(plan.tf32)
+    }
+
+    /// Says whether it multiplies f32 as TF32, and so is held to that precision.
+    pub fn tf32(self, tf32: bool) -> Self {
+        Self { tf32, ..self }
+    }
+
+    /// Times it on a stream other than the client's: the one that it launches on.
+    pub fn timed_by(self, timer: impl Timer + 'a) -> Self {
+        Self {
+            timer: Some(Box::new(timer)),
+            ..self
+        }
+    }
+
+    /// Queues a launch on each set in turn, within a window of its own timer or else of `client`'s.
+    pub(super) fn run(
+        &mut self,
+        client: &Client,
+        sets: &[&Buffers],
+        head_start: Duration,
+    ) -> Result<Run, Failure> {
+        let Self { launch, timer, .. } = self;
+        let mut queued = Ok(Duration::ZERO);
+        let mut queue = || {
+            let start = Instant::now();
+            // One plug-in's panic must not cost the others their times.
+            let launches = AssertUnwindSafe(|| sets.iter().try_for_each(|set| launch(set)));
+            queued = catch_unwind(launches)
+                .unwrap_or_else(|panic| Err(panicked(&*panic)))
+                .map(|()| start.elapsed());
+        };
+        let ran = timer
+            .as_deref()
+            .unwrap_or(client)
+            .time(head_start, &mut queue);
+        let queued = queued?;
+        // A failed launch also spoils the window, but the output's error is the one with the cause.
+        let outputs = sets.iter().map(|set| &set.out.handle);
+        cubecl::future::block_on(client.sync_buffers(outputs)).map_err(Failure::failed)?;
+        Ok(Run { queued, ran })
+    }
+}
+
+/// Launches that the device completed.
+pub(super) struct Run {
+    /// How long the host took to queue them.
+    pub queued: Duration,
+    /// How long the device took to run them, if its timer says.
+    pub ran: Result<Duration, Failure>,
+}
+
+fn panicked(panic: &(dyn Any + Send)) -> Failure {
+    let message = (panic.downcast_ref::<String>().map(String::as_str))
+        .or(panic.downcast_ref::<&str>().copied())
+        .unwrap_or("no message");
+    Failure::Failed(format!("panicked: {message}"))
+}

@@ -1,0 +1,214 @@
+//! The buffers that contenders run on, and the results that they have to give.
+
+use std::time::Duration;
+
+use cubecl::prelude::Client;
+use tilefeed_core::{Geometry, Matmul, Problem};
+use tilefeed_host::{Coverage, DeviceMatrix, HostMatrix, Reference, Tolerance};
+
+use super::contender::Run;
+use super::{Buffers, Contender, Failure};
+use crate::TensorError;
+
+/// No GPU runtime of CubeCL's reports its L2. The largest of NVIDIA's is 126 MiB.
+const ASSUMED_CACHE: u64 = 128 << 20;
+/// A problem so small that this many sets fit the cache is all launch latency.
+const MOST_SETS: u64 = 1024;
+
+/// Why there is nothing to measure on.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message documents its variant and fields")]
+pub enum WorkloadError {
+    #[error(transparent)]
+    Tensors(#[from] TensorError),
+    #[error("the product is empty, so there is nothing to time")]
+    Empty,
+    #[error("{what} {needs} bytes; the device's limit is {limit}")]
+    TooLarge {
+        what: &'static str,
+        needs: u64,
+        limit: u64,
+    },
+}
+
+/// A product to time, on buffers of its own.
+pub struct Workload {
+    client: Client,
+    problem: Problem,
+    /// Copies of the same uniform data, used in turn.
+    sets: Vec<Buffers>,
+    next: usize,
+    uniform: Reference,
+    /// The rounding bound grows with K until it would pass a lost stage. These sums are exact.
+    integers: (Buffers, Reference),
+}
+
+impl Workload {
+    /// Fills buffers laid out as `matmul`'s, in as many sets as fill the device's L2 twice.
+    pub fn new(client: &Client, matmul: &Matmul<Geometry>) -> Result<Self, WorkloadError> {
+        let properties = client.properties();
+        let cache = match properties.hardware.last_level_cache_size {
+            Some(bytes) => bytes as u64,
+            None if properties.identity.fingerprint.starts_with("sim_") => 0,
+            None => ASSUMED_CACHE,
+        };
+        Self::with_cache(client, matmul, cache)
+    }
+
+    /// The same, for a cache of this many bytes.
+    pub fn with_cache(
+        client: &Client,
+        matmul: &Matmul<Geometry>,
+        cache: u64,
+    ) -> Result<Self, WorkloadError> {
+        let problem = matmul.problem()?;
+        if problem.is_empty() {
+            return Err(WorkloadError::Empty);
+        }
+        let sets = count_sets(client, matmul, cache)?;
+        let coverage = coverage(&problem);
+        let prepare = |matmul: &Matmul<Geometry>, fill: fn(Geometry, u64) -> HostMatrix, sets| {
+            let mut seed = 0;
+            let host = matmul.map(|geometry| {
+                seed += 1;
+                match std::ptr::eq(geometry, &matmul.out) {
+                    true => HostMatrix::poisoned(geometry.clone(), 0),
+                    false => fill(geometry.clone(), seed),
+                }
+            });
+            let reference = Reference::new(&host.map(|matrix| matrix), coverage)?;
+            let sets = (0..sets).map(|_| host.map(|matrix| matrix.upload(client)));
+            Ok::<_, TensorError>((sets.collect::<Vec<_>>(), reference))
+        };
+
+        let mut whole = matmul.clone();
+        (whole.alpha, whole.beta) = (1.0, f64::from(matmul.beta != 0.0));
+        let (mut integers, exact) = prepare(&whole, HostMatrix::integers, 1)?;
+        let (sets, uniform) = prepare(matmul, HostMatrix::random, sets)?;
+        Ok(Self {
+            client: client.clone(),
+            problem,
+            sets,
+            next: 0,
+            uniform,
+            integers: (integers.remove(0), exact),
+        })
+    }
+
+    /// What a plan has to serve.
+    pub fn problem(&self) -> &Problem {
+        &self.problem
+    }
+
+    /// Checks a contender's results: exactly on small integers, and within rounding on the data
+    /// that it would be timed on.
+    pub fn verify(&self, contender: &mut Contender) -> Result<(), Failure> {
+        self.verified_run(contender).map(drop)
+    }
+
+    pub(super) fn verified_run(&self, contender: &mut Contender) -> Result<Run, Failure> {
+        let (integers, exact) = &self.integers;
+        self.check(contender, integers, exact, Tolerance::Exact)?;
+        let tf32 = contender.tf32;
+        let rounding = Tolerance::Rounding { tf32 };
+        // The set that was used last, so that the next ones stay out of the cache.
+        let set = &self.sets[(self.next + self.sets.len() - 1) % self.sets.len()];
+        self.check(contender, set, &self.uniform, rounding)
+    }
+
+    fn check(
+        &self,
+        contender: &mut Contender,
+        inputs: &Buffers,
+        reference: &Reference,
+        tolerance: Tolerance,
+    ) -> Result<Run, Failure> {
+        let client = &self.client;
+        let mut buffers = inputs.clone();
+        buffers.out = HostMatrix::poisoned(inputs.out.geometry.clone(), 0).upload(client);
+        // The contender may be on another stream than the uploads.
+        cubecl::future::block_on(client.sync()).map_err(Failure::failed)?;
+        let run = contender.run(client, &[&buffers], Duration::ZERO)?;
+        let out = buffers.out.download(client).map_err(Failure::failed)?;
+        let verdict = reference.check(&out, tolerance);
+        if verdict.wrong > 0 {
+            return Err(Failure::Wrong(verdict.to_string()));
+        }
+        // The reference of a large product is a sample, but poison shows in any element.
+        let mut unwritten = 0;
+        out.for_each(|value| unwritten += usize::from(value.is_nan()));
+        match unwritten {
+            0 => Ok(run),
+            _ => Err(Failure::Wrong(format!(
+                "{unwritten} elements are NaN or were not written"
+            ))),
+        }
+    }
+
+    /// Launches on the sets that were used longest ago.
+    pub(super) fn run(
+        &mut self,
+        contender: &mut Contender,
+        launches: u32,
+        head_start: Duration,
+    ) -> Result<Run, Failure> {
+        let sets = self.sets.iter().cycle().skip(self.next);
+        let sets: Vec<_> = sets.take(launches as usize).collect();
+        self.next = (self.next + sets.len()) % self.sets.len();
+        let run = contender.run(&self.client, &sets, head_start);
+        if run.is_err() {
+            // An output keeps its error, and would hand it to the next contender.
+            for set in &mut self.sets {
+                set.out = DeviceMatrix::empty(&self.client, set.out.geometry.clone());
+            }
+        }
+        run
+    }
+}
+
+/// How many sets fill the cache twice. Refuses, before allocating, what the device cannot hold.
+fn count_sets(
+    client: &Client,
+    matmul: &Matmul<Geometry>,
+    cache: u64,
+) -> Result<u64, WorkloadError> {
+    let (mut set, mut largest) = (0u64, 0);
+    matmul.map(|tensor| {
+        let bytes = (tensor.offset + tensor.span()) as u64 * u64::from(tensor.dtype.size());
+        (set, largest) = (set + bytes, largest.max(bytes));
+    });
+    let sets = cache.saturating_mul(2).div_ceil(set).clamp(1, MOST_SETS);
+    let memory = &client.properties().memory;
+    let limits = [
+        (
+            "the largest tensor needs",
+            largest,
+            Some(memory.max_page_size),
+        ),
+        // Beside the sets lie the integers and an output to verify.
+        (
+            "measuring needs",
+            set.saturating_mul(sets + 2),
+            memory.max_memory(),
+        ),
+    ];
+    for (what, needs, limit) in limits {
+        if let Some(limit) = limit.filter(|&limit| needs > limit) {
+            return Err(WorkloadError::TooLarge { what, needs, limit });
+        }
+    }
+    Ok(sets)
+}
+
+/// All of the output, or as much as the host can multiply in about a second and 128 MiB.
+fn coverage(problem: &Problem) -> Coverage {
+    const PRODUCTS: f64 = (1u64 << 30) as f64;
+    const HELD: f64 = (1u64 << 24) as f64;
+    let [m, n, k, batches] = [problem.m, problem.n, problem.k, problem.batches].map(f64::from);
+    if batches * m * n * k.max(128.0) <= PRODUCTS && n * k <= HELD {
+        Coverage::All
+    } else {
+        Coverage::Grid((HELD / k).clamp(2.0, 256.0) as usize)
+    }
+}
