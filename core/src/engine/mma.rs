@@ -3,6 +3,7 @@
 use cubecl::prelude::*;
 
 use super::{Accumulator, AccumulatorExpand, INSTRUCTION_DEPTH};
+use crate::kernel::ptx::value_of;
 use crate::kernel::schedule::Work;
 use crate::kernel::types::Acc;
 use crate::kernel::writer::Writer;
@@ -158,7 +159,7 @@ fn fragment(stage: &Stage, first: u32, #[comptime] k: u32, #[comptime] load: Loa
             fragment.insert(i, rounded);
         }
     }
-    fragment
+    value_of::<Fragment>(fragment)
 }
 
 /// `sums` plus the product of `a` and one half of `b`.

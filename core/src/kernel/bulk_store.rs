@@ -142,7 +142,7 @@ impl Staging {
         let lane = lane();
         let within = offset(lane % 16, column + lane / 16 * 8, PANEL);
         let address = ptx::shared_address::<Out>(&self.memory) + self.start(panel) + within;
-        gpu_asm!("stmatrix.sync.aligned.m8n8.x4.shared.b16 [{}], {};", in(_) address, in(_) packed);
+        gpu_asm!("stmatrix.sync.aligned.m8n8.x4.shared.b16 [{}], {};", in(_) address, in(_) ptx::value_of::<Vector<u32, Const<4>>>(packed));
     }
 
     /// Sends a panel to `row` and `column` of the output, unless it lies wholly outside.

@@ -3,6 +3,13 @@
 use cubecl::prelude::*;
 use cubecl_cpp::cuda::ptx::generic_to_shared;
 
+/// What a variable holds now. `gpu_asm!` would pass the address of a mutable one.
+#[cube]
+#[allow(unused_variables)]
+pub fn value_of<T: CubePrimitive>(variable: T) -> T {
+    intrinsic!(|scope| variable.read_value(scope).into())
+}
+
 #[cube]
 pub fn shared_address<T: CubePrimitive>(memory: &Shared<[T]>) -> u32 {
     generic_to_shared::<T>(memory.as_slice().as_ptr())
@@ -28,7 +35,7 @@ pub fn wait(barrier: u32, parity: u32, #[comptime] sm: u32) {
     let poll = comptime!(if sm >= 90 { "try_wait" } else { "test_wait" });
     gpu_asm!(
         "{{ .reg .pred p; WAIT: mbarrier.{poll}.parity.shared::cta.b64 p, [{}], {}; @!p bra WAIT; }}",
-        in(_) barrier, in(_) parity
+        in(_) barrier, in(_) value_of::<u32>(parity)
     );
 }
 
@@ -60,6 +67,12 @@ pub fn arrive_after_copies(barrier: u32) {
 #[cube]
 pub fn wait_for_copies() {
     gpu_asm!("cp.async.wait_all;");
+}
+
+/// Waits for this unit's bulk stores. CubeCL's `tma_group_wait` emits a call that CUDA 13 lacks.
+#[cube]
+pub fn wait_for_bulk_stores() {
+    gpu_asm!("cp.async.bulk.wait_group 0;");
 }
 
 /// Orders ordinary accesses to shared memory against those of TMA and wgmma, as no barrier does.

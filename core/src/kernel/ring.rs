@@ -108,7 +108,7 @@ impl Ring {
         Stage {
             ring,
             start: slot * layout.bytes(),
-            barrier: self.full + 8 * slot,
+            full: self.full + 8 * slot,
             layout,
         }
     }

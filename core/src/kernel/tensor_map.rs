@@ -6,6 +6,7 @@ use cubecl::prelude::*;
 use cubecl::server::BufferBinding;
 
 use super::addressing::sequence;
+use super::ptx::value_of;
 use crate::{MAX_EXTENT, View};
 
 /// One dimension of a tensor map, in elements.
@@ -91,7 +92,7 @@ impl BatchCoordinate {
         for dim in 0..self.steps.len() {
             coordinate += batch[dim] * self.steps[dim];
         }
-        coordinate
+        value_of::<u32>(coordinate)
     }
 }
 

@@ -6,6 +6,7 @@ use cubecl::server::BufferBinding;
 use super::addressing::{Addressing, AddressingLaunch, Scalars, ScalarsLaunch, buffer};
 use super::bulk_store::{BulkTarget, BulkTargetLaunch};
 use super::entry::Output;
+use super::ptx;
 use super::types::{Acc, Addend, Bias, Out, OutWidth};
 use crate::{Matmul, Problem};
 
@@ -124,7 +125,7 @@ impl Writer {
     /// Waits for this unit's bulk stores, which read the cube's shared memory.
     pub fn drain(&self) {
         if comptime!(self.bulk.is_some()) {
-            tma_group_wait(0usize);
+            ptx::wait_for_bulk_stores();
         }
     }
 

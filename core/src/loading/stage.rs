@@ -7,7 +7,7 @@ use cubecl::prelude::*;
 use super::layout::offset;
 use crate::StageLayout;
 use crate::kernel::labels::mark;
-use crate::kernel::ptx::shared_address;
+use crate::kernel::ptx::{shared_address, value_of};
 use crate::kernel::types::{Elem, Width};
 
 /// [`StageLayout::width`] neighbouring elements of a stage's row.
@@ -19,8 +19,7 @@ pub struct Stage {
     pub(crate) ring: Shared<[StageVector]>,
     /// Bytes from the start of the ring.
     pub(crate) start: u32,
-    /// The shared address of the barrier that bulk copies into this stage complete on.
-    pub barrier: u32,
+    pub(crate) full: u32,
     /// Where its elements lie.
     #[cube(comptime)]
     pub layout: StageLayout,
@@ -42,6 +41,11 @@ impl Stage {
     pub fn address(&self, row: u32, column: u32) -> u32 {
         mark(comptime!(Location::caller()));
         self.base() + offset(row, column, comptime!(self.layout))
+    }
+
+    /// The shared address of the barrier that bulk copies into this stage complete on.
+    pub fn barrier(&self) -> u32 {
+        value_of::<u32>(self.full)
     }
 
     #[track_caller]

@@ -62,12 +62,12 @@ impl LoadingJob for BoxJob {
                 "cp.async.bulk.tensor.5d.{form} [{}], [{}, {{{}, {}, {}, {}, {}}}], [{}]{receivers};",
                 in(_) to, in(_) self.map,
                 in(_) column % columns, in(_) row % rows, in(_) column / columns, in(_) row / rows, in(_) self.batch,
-                in(_) stage.barrier
+                in(_) stage.barrier()
             );
         } else {
             gpu_asm!(
                 "cp.async.bulk.tensor.3d.{form} [{}], [{}, {{{}, {}, {}}}], [{}]{receivers};",
-                in(_) to, in(_) self.map, in(_) column, in(_) row, in(_) self.batch, in(_) stage.barrier
+                in(_) to, in(_) self.map, in(_) column, in(_) row, in(_) self.batch, in(_) stage.barrier()
             );
         }
     }
