@@ -1,1 +1,72 @@
-//! The suite.
+//! The suite that every tilefeed loading strategy must pass.
+//!
+//! It is the inputs on which matmul libraries are known to have gone wrong, and sizes derived from
+//! the strategy's own tiles and stage counts, under every engine and role rule. A strategy may
+//! decline any case, but not all of them. On the simulator, every case is also checked for races.
+//!
+//! A strategy crate's own test is one line:
+//!
+//! ```no_run
+//! tilefeed_conformance::assert_conforms("my_loader");
+//! ```
+
+mod case;
+mod derived;
+mod known_faults;
+mod report;
+
+use cubecl::prelude::Client;
+use tilefeed::{Device, Registry};
+use tilefeed_sim::Model;
+
+pub use case::{Case, Data, Outcome};
+pub use known_faults::known_faults;
+pub use report::Report;
+
+/// Every case for a linked strategy on a device, each with that strategy pinned.
+pub fn cases(registry: &Registry, device: &Device, strategy: &'static str) -> Vec<Case> {
+    let known = known_faults()
+        .into_iter()
+        .map(|case| case.pin(|pins| pins.strategy = Some(strategy.into())));
+    known
+        .chain(derived::cases(registry, device, strategy))
+        .collect()
+}
+
+/// Runs cases in order, telling `progress` of each as it ends.
+pub fn run(
+    client: &Client,
+    registry: &Registry,
+    cases: Vec<Case>,
+    mut progress: impl FnMut(&Case, &Outcome),
+) -> Report {
+    let run = |case: Case| {
+        let outcome = case.run(client, registry);
+        progress(&case, &outcome);
+        (case.name, outcome)
+    };
+    Report {
+        outcomes: cases.into_iter().map(run).collect(),
+    }
+}
+
+/// Runs the suite on the simulated H100.
+///
+/// # Panics
+/// If the strategy is not linked, fails a case or declines them all.
+#[track_caller]
+pub fn assert_conforms(strategy: &'static str) {
+    let registry = Registry::new().unwrap_or_else(|error| panic!("{error}"));
+    assert!(
+        registry.plugins().strategy(strategy).is_some(),
+        "no strategy called `{strategy}` is linked; a test outside its crate needs `use its_crate as _;`"
+    );
+    let client = Model::H100.client();
+    let report = run(
+        &client,
+        &registry,
+        cases(&registry, &Device::new(&client), strategy),
+        |_, _| {},
+    );
+    assert!(report.conforms(), "{strategy}: {report}");
+}

@@ -1,0 +1,192 @@
+//! Cases whose sizes come from the plans that a strategy is valid in.
+
+use tilefeed::DType::{BF16, F16, F32};
+use tilefeed::{DType, Device, Engine, Flow, Pins, Plan, ReaderMode, Registry, Swizzle, Tile};
+
+use crate::Case;
+
+/// Cases around the smallest and the largest valid tile of each engine.
+pub fn cases(registry: &Registry, device: &Device, strategy: &'static str) -> Vec<Case> {
+    let mut cases = Vec::new();
+    for engine in Engine::ALL {
+        let dtype = if engine == Engine::Unit { F32 } else { F16 };
+        let pins = Pins {
+            strategy: Some(strategy.into()),
+            engine: Some(engine),
+            ..Pins::default()
+        };
+        let plans = valid_plans(registry, device, pins, dtype);
+        let tiles = || plans.iter().map(|plan| plan.tile);
+        let area = |tile: &Tile| (tile.m * tile.n, tile.k);
+        let (Some(small), Some(large)) = (tiles().min_by_key(area), tiles().max_by_key(area))
+        else {
+            continue;
+        };
+        let around = |tile| Around {
+            pins,
+            engine,
+            tile,
+            dtype,
+            stages: if device.has_barriers() { 3 } else { 2 },
+        };
+        cases.extend(around(small).roles(registry));
+        cases.extend(around(small).depths(&plans));
+        cases.extend(around(small).options());
+        cases.extend(around(small).partners(registry, strategy));
+        cases.extend(around(large).whole_tiles());
+    }
+    cases
+}
+
+fn valid_plans(registry: &Registry, device: &Device, pins: Pins, dtype: DType) -> Vec<Plan> {
+    let probe = Case {
+        pins,
+        ..Case::new("", [512; 3], dtype, "rc")
+    };
+    let problem = probe.matmul.problem().expect("a dense cube is a product");
+    let candidates = probe.registry(registry).candidates(device, &problem);
+    candidates
+        .into_iter()
+        .filter(|candidate| candidate.cost.is_ok())
+        .map(|candidate| candidate.plan)
+        .collect()
+}
+
+/// One engine and tile.
+#[derive(Clone, Copy)]
+struct Around {
+    pins: Pins,
+    engine: Engine,
+    tile: Tile,
+    dtype: DType,
+    stages: u32,
+}
+
+impl Around {
+    fn case(self, what: &str, shape: [u32; 3], layout: &str) -> Case {
+        let name = format!("{}/{}/{what}/{layout}", self.engine, self.tile);
+        let pins = Pins {
+            tile: Some(self.tile),
+            stages: Some(self.stages),
+            split_k: Some(1),
+            cluster: Some(1),
+            ..self.pins
+        };
+        Case {
+            pins,
+            ..Case::new(name, shape.map(|side| side as usize), self.dtype, layout).padded(16)
+        }
+    }
+
+    /// Two tiles each way and more than one lap of the ring, with every edge ragged.
+    fn ragged(self, what: &str, layout: &str) -> Case {
+        let Tile { m, n, k } = self.tile;
+        self.case(what, [m + 8, 2 * n - 8, (self.stages + 2) * k - 8], layout)
+    }
+
+    /// Every role rule in every layout, and each operand alone in the main flow.
+    fn roles(self, registry: &Registry) -> Vec<Case> {
+        let mut cases = Vec::new();
+        for role in registry.plugins().roles() {
+            let case = |what: &str, layout| {
+                self.ragged(&format!("{}{what}", role.name()), layout)
+                    .pin(|pins| pins.role = Some(role.name()))
+            };
+            cases.extend(["rc", "cr"].map(|layout| case("", layout)));
+            if role.has_load_only_planes() {
+                cases.push(
+                    case("/a-in-main-flow", "rr")
+                        .pin(|pins| pins.flow = Some([Flow::Main, Flow::LoadOnly])),
+                );
+                cases.push(
+                    case("/b-in-main-flow", "cc")
+                        .pin(|pins| pins.flow = Some([Flow::LoadOnly, Flow::Main])),
+                );
+            }
+        }
+        cases
+    }
+
+    /// K loops from one step to two laps and a step, in the shallowest ring and in the deepest,
+    /// with load-only planes and without.
+    fn depths(self, plans: &[Plan]) -> Vec<Case> {
+        let plans = || plans.iter().filter(|plan| plan.tile == self.tile);
+        let mut depths = vec![2, plans().map(|plan| plan.stages).max().unwrap_or(2)];
+        depths.dedup();
+        let mut roles: Vec<_> = plans().map(|plan| plan.role).collect();
+        roles.sort_unstable();
+        roles.dedup();
+        let mut cases = Vec::new();
+        for (&stages, &role) in depths
+            .iter()
+            .flat_map(|stages| roles.iter().map(move |role| (stages, role)))
+        {
+            let around = Self {
+                stages,
+                dtype: if self.dtype == F16 { BF16 } else { self.dtype },
+                ..self
+            };
+            for steps in 1..=2 * stages + 1 {
+                let case = around.case(
+                    &format!("{role}/{stages}-stages/{steps}-steps"),
+                    [1, 256, steps * self.tile.k],
+                    "rc",
+                );
+                cases.push(case.pin(|pins| pins.role = Some(role)));
+            }
+        }
+        cases
+    }
+
+    fn options(self) -> Vec<Case> {
+        let Tile { m, n, k } = self.tile;
+        let mut cases = vec![
+            self.ragged("jobs-rebuilt", "rr")
+                .pin(|pins| pins.rebuild_jobs = Some(true)),
+            self.ragged("strict", "cc")
+                .pin(|pins| pins.reader_mode = Some(ReaderMode::Strict)),
+            self.ragged("split-k", "rc")
+                .pin(|pins| pins.split_k = Some(3)),
+            self.ragged("cluster", "rr")
+                .pin(|pins| pins.cluster = Some(2)),
+            // More tiles than an H100 has processors, so that the ring runs on from one to the next.
+            self.case("many-tiles", [12 * m, 12 * n, 2 * k], "rc"),
+        ];
+        for (swizzle, layout) in [
+            (Swizzle::None, "rr"),
+            (Swizzle::None, "cc"),
+            (Swizzle::B32, "rr"),
+            (Swizzle::B64, "cc"),
+        ] {
+            cases.push(
+                self.ragged(&format!("swizzle-{swizzle}"), layout)
+                    .pin(|pins| pins.swizzle = Some(swizzle)),
+            );
+        }
+        cases
+    }
+
+    /// Each other strategy on the other operand.
+    fn partners(self, registry: &Registry, strategy: &'static str) -> Vec<Case> {
+        let others = registry
+            .plugins()
+            .strategies()
+            .iter()
+            .map(|other| other.name())
+            .filter(|&other| other != strategy);
+        let pairs = others.flat_map(|other| [[strategy, other], [other, strategy]]);
+        pairs
+            .map(|pair| {
+                self.ragged(&pair.join("+"), "rr")
+                    .pin(|pins| pins.strategy = Some(pair.into()))
+            })
+            .collect()
+    }
+
+    /// With no edge, so that every bounds check is compiled out.
+    fn whole_tiles(self) -> [Case; 2] {
+        let Tile { m, n, k } = self.tile;
+        ["rc", "cr"]
+            .map(|layout| self.case("whole-tiles", [2 * m, n, (self.stages + 1) * k], layout))
+    }
+}
