@@ -1,29 +1,11 @@
 //! The plans worth considering for a problem.
 
 use tilefeed_core::{
-    DType, Decline, Device, Engine, Flow, Plan, Plugins, Problem, ReaderMode, StrategyPair,
-    Swizzle, Tile, ValidPlan,
+    DType, Decline, Device, Engine, Plan, Plugins, Problem, StrategyPair, Tile, ValidPlan,
 };
 
+use crate::Pins;
 use crate::cost::Machine;
-
-/// Parts of a plan that are fixed. The rest are chosen; a pin that cannot run is an error.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[allow(missing_docs, reason = "each field is that of `Plan`")]
-pub struct Pins {
-    pub strategy: Option<StrategyPair>,
-    pub role: Option<&'static str>,
-    pub engine: Option<Engine>,
-    pub tile: Option<Tile>,
-    pub stages: Option<u32>,
-    pub flow: Option<[Flow; 2]>,
-    pub swizzle: Option<Swizzle>,
-    pub split_k: Option<u32>,
-    pub cluster: Option<u32>,
-    pub bulk_store: Option<bool>,
-    pub reader_mode: Option<ReaderMode>,
-    pub rebuild_jobs: Option<bool>,
-}
 
 /// A plan that was considered.
 #[derive(Clone, Debug)]
@@ -118,14 +100,7 @@ fn plain_plans(plugins: &Plugins, dtype: DType, pins: &Pins, allow_tf32: bool) -
             {
                 let mut plan = Plan::new(strategy, role, engine, tile, pins.stages.unwrap_or(2));
                 plan.tf32 = allow_tf32 && dtype == DType::F32 && engine != Engine::Unit;
-                plan.flow = pins.flow.unwrap_or(plan.flow);
-                plan.swizzle = pins.swizzle.unwrap_or(plan.swizzle);
-                plan.split_k = pins.split_k.unwrap_or(plan.split_k);
-                plan.cluster = pins.cluster.unwrap_or(plan.cluster);
-                plan.bulk_store = pins.bulk_store.unwrap_or(plan.bulk_store);
-                plan.reader_mode = pins.reader_mode.unwrap_or(plan.reader_mode);
-                plan.rebuild_jobs = pins.rebuild_jobs.unwrap_or(plan.rebuild_jobs);
-                plans.push(plan);
+                plans.push(pins.applied_to(plan));
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use tilefeed_core::{BadName, Decline};
 
-use crate::TensorError;
+use crate::{FileError, TensorError};
 
 /// Why a product was not launched.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -14,6 +14,9 @@ pub enum Error {
     /// The linked plug-ins cannot be told apart.
     #[error(transparent)]
     Plugins(#[from] BadName),
+    /// A config file or a tuning file is at fault.
+    #[error(transparent)]
+    File(#[from] FileError),
     /// No plan that the configuration allows can run this problem on this device.
     #[error("no plan can run this problem: {0}")]
     Declined(#[from] Decline),

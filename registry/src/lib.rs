@@ -1,18 +1,27 @@
 //! GPU matrix multiplication on CubeCL, where the way that tiles reach shared memory is a plug-in.
 
 mod candidates;
+mod config;
 mod cost;
 mod error;
+mod file;
 pub mod measure;
+pub mod named;
+mod pins;
 mod registry;
+mod shape;
 
 use std::sync::LazyLock;
 
 use cubecl::prelude::Client;
 
-pub use candidates::{Candidate, Pins};
+pub use candidates::Candidate;
+pub use config::Config;
 pub use error::Error;
+pub use file::FileError;
+pub use pins::Pins;
 pub use registry::Registry;
+pub use shape::{BadLayout, BadShape, Layout, Shape};
 pub use tilefeed_core::Error as TensorError;
 pub use tilefeed_core::{
     DType, Decline, Device, Engine, Flow, Geometry, Matmul, Matrix, Plan, Plugins, Problem,

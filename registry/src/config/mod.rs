@@ -1,0 +1,139 @@
+//! The config file: which strategies may be chosen, rules for kinds of problems, and options.
+
+mod rule;
+mod values;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use tilefeed_core::{BadName, Plugins, StrategyPair};
+use toml::Spanned;
+use toml::de::{DeTable, Deserializer};
+
+pub(crate) use rule::Rule;
+use rule::RuleTable;
+use values::{OneOrMany, StrategyName};
+
+use crate::file::{self, FileError, Text};
+
+/// The largest config file, in MiB.
+const LIMIT_MIB: u64 = 1;
+
+/// A config file that has been read and checked, for [`Registry::from_config`].
+///
+/// ```
+/// let config = tilefeed::Config::parse(r#"
+///     [[rule]]
+///     when = { dtype = ["bf16", "f16"], m = { max = 16 } }
+///     prefer = ["tma_partial", "sync_strided"]
+/// "#)?;
+/// let registry = tilefeed::Registry::from_config(config)?;
+/// # Ok::<(), tilefeed::Error>(())
+/// ```
+///
+/// [`Registry::from_config`]: crate::Registry::from_config
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// Every linked plug-in, with its options set.
+    pub(crate) plugins: Plugins,
+    /// The strategies that may be chosen.
+    pub(crate) allowed: Vec<&'static str>,
+    pub(crate) allow_tf32: bool,
+    pub(crate) rules: Vec<Rule>,
+    tuning: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Document {
+    select: Option<Spanned<Select>>,
+    #[serde(default)]
+    rule: Vec<Spanned<RuleTable>>,
+    /// Each table here is read by the strategy that it names.
+    #[serde(default)]
+    strategy: BTreeMap<StrategyName, IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Select {
+    allow: Option<OneOrMany<StrategyName>>,
+    deny: Option<OneOrMany<StrategyName>>,
+    #[serde(default)]
+    allow_tf32: bool,
+    tuning: Option<PathBuf>,
+}
+
+impl Config {
+    /// Reads a file. A tuning file that it names is relative to its folder.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, FileError> {
+        let path = path.as_ref();
+        let text = &file::read(path, LIMIT_MIB).map_err(|error| FileError::new(path, error))?;
+        Self::read(Text { path, text })
+    }
+
+    /// Reads text. A tuning file that it names is relative to the working directory.
+    pub fn parse(text: &str) -> Result<Self, FileError> {
+        let path = Path::new("the config");
+        Self::read(Text { path, text })
+    }
+
+    /// The tuning file that `[select]` names.
+    pub fn tuning(&self) -> Option<&Path> {
+        self.tuning.as_deref()
+    }
+
+    /// What an empty file says.
+    pub(crate) fn empty() -> Result<Self, BadName> {
+        let plugins = Plugins::linked()?;
+        Ok(Self {
+            allowed: plugins.strategies().iter().map(|s| s.name()).collect(),
+            plugins,
+            allow_tf32: false,
+            rules: Vec::new(),
+            tuning: None,
+        })
+    }
+
+    pub(crate) fn allows(&self, pair: StrategyPair) -> bool {
+        pair.0.iter().all(|name| self.allowed.contains(name))
+    }
+
+    fn read(file: Text<'_>) -> Result<Self, FileError> {
+        let mut config = Self::empty().map_err(|error| FileError::new(file.path, error))?;
+        let root = DeTable::parse(file.text).map_err(|error| file.error(error))?;
+        let document = Document::deserialize(Deserializer::from(root.clone()))
+            .map_err(|error| file.error(error))?;
+
+        if let Some(select) = document.select {
+            let (span, select) = (select.span(), select.into_inner());
+            let lists = |list: &OneOrMany<_>, name| list.0.contains(&StrategyName(name));
+            config.allowed.retain(|&name| {
+                select.allow.as_ref().is_none_or(|list| lists(list, name))
+                    && !select.deny.as_ref().is_some_and(|list| lists(list, name))
+            });
+            if config.allowed.is_empty() {
+                return Err(file.error_at(span, "`allow` and `deny` leave no strategy"));
+            }
+            config.allow_tf32 = select.allow_tf32;
+            let folder = file.path.parent().unwrap_or(file.path);
+            config.tuning = select.tuning.map(|tuning| folder.join(tuning));
+        }
+
+        for table in document.rule {
+            config.rules.push(Rule::new(table, &config, file)?);
+        }
+
+        for StrategyName(name) in document.strategy.into_keys() {
+            let tables = root.get_ref().get("strategy");
+            let options = tables.and_then(|tables| tables.get_ref().get(name));
+            if let (Some(options), Some(strategy)) = (options, config.plugins.strategy_mut(name)) {
+                let configured = strategy.configure(options.clone().into());
+                configured.map_err(|error| file.error(error))?;
+            }
+        }
+        Ok(config)
+    }
+}

@@ -1,0 +1,59 @@
+//! The parts of a plan that a user fixes.
+
+use tilefeed_core::{Engine, Flow, Plan, ReaderMode, StrategyPair, Swizzle, Tile};
+
+/// Writes the struct and what goes over its fields from one list, so that none can be left out.
+macro_rules! pins {
+    ($($field:ident: $type:ty,)*) => {
+        /// Parts of a plan that are fixed. The rest are chosen; a pin that cannot run is an error.
+        ///
+        /// [`named`](crate::named) turns names that were typed into values for it.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+        pub struct Pins {$(
+            #[doc = concat!("Fixes [`Plan::", stringify!($field), "`].")]
+            pub $field: Option<$type>,
+        )*}
+
+        impl Pins {
+            /// These pins, and those of `lower` wherever these leave a part open.
+            pub fn or(self, lower: Self) -> Self {
+                Self { $($field: self.$field.or(lower.$field),)* }
+            }
+
+            /// `plan` with every pinned part replaced.
+            pub(crate) fn applied_to(&self, mut plan: Plan) -> Plan {
+                $(plan.$field = self.$field.unwrap_or(plan.$field);)*
+                plan
+            }
+        }
+
+        impl From<Plan> for Pins {
+            /// Every part of a plan but [`Plan::tf32`], which follows from the engine and the type.
+            fn from(plan: Plan) -> Self {
+                Self { $($field: Some(plan.$field),)* }
+            }
+        }
+    };
+}
+
+pins! {
+    strategy: StrategyPair,
+    role: &'static str,
+    engine: Engine,
+    tile: Tile,
+    stages: u32,
+    flow: [Flow; 2],
+    swizzle: Swizzle,
+    split_k: u32,
+    cluster: u32,
+    bulk_store: bool,
+    reader_mode: ReaderMode,
+    rebuild_jobs: bool,
+}
+
+impl Pins {
+    /// Whether nothing is fixed.
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
