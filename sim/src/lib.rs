@@ -10,15 +10,25 @@
 //! assert_eq!(&client.read_one(handle).unwrap()[..], [1, 2, 3]);
 //! ```
 
+mod check;
 mod cuda;
 mod fault;
+mod lanes;
+mod launch;
+mod lower;
+mod machine;
 mod model;
+mod program;
 mod properties;
 mod runtime;
+mod scalar;
 mod server;
 mod storage;
+mod tensor_map;
+mod watch;
 
 pub use cuda::CudaSource;
 pub use fault::{Fault, FaultKind};
 pub use model::{Model, UnknownModel};
 pub use runtime::SimRuntime;
+pub use watch::{Counters, Watched};

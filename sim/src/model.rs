@@ -30,6 +30,12 @@ impl Model {
         SimRuntime::client(&self)
     }
 
+    /// The model behind `client`, if that is one of the simulator's.
+    pub fn of(client: &Client) -> Option<Model> {
+        let name = &client.properties().identity.name;
+        Model::ALL.into_iter().find(|model| model.title() == name)
+    }
+
     /// The NVIDIA architecture, such as 90 for sm_90; `None` for WebGPU.
     pub fn sm(self) -> Option<u32> {
         match self {

@@ -1,6 +1,13 @@
 //! The CubeCL server: owns device memory, runs launches at once, and leaves failures on buffers.
 
-use std::{any::Any, fmt, sync::Arc};
+use std::{
+    any::Any,
+    collections::HashMap,
+    fmt,
+    sync::{Arc, Mutex},
+};
+
+use cubecl_core::CompilationError;
 
 use cubecl_common::{
     bytes::Bytes,
@@ -11,7 +18,8 @@ use cubecl_environment::{backtrace::BackTrace, future::DynFut, stream::StreamId}
 use cubecl_server::{
     allocator::{ContiguousMemoryLayoutPolicy, Pitch, PitchedMemoryLayoutPolicy},
     dry_run::LaunchMode,
-    kernel::CubeKernel,
+    id::KernelId,
+    kernel::{BufferIOAttr, CubeKernel, define_kernel},
     logging::ServerLogger,
     memory_management::{
         Claim, Cleanup, ErrorGraph, ManagedMemoryHandle, MemoryAllocationMode, MemoryConfiguration,
@@ -19,17 +27,23 @@ use cubecl_server::{
     },
     runtime::Runtime,
     server::{
-        BufferBinding, CopyDescriptor, CubeCount, IoError, KernelArguments, ProfileError,
-        ProfilingToken, Server, ServerCommunication, ServerError, ServerStorage, ServerUtilities,
+        BufferBinding, CopyDescriptor, CubeCount, IoError, KernelArguments, KernelResource,
+        LaunchError, ProfileError, ProfilingToken, Server, ServerCommunication, ServerError,
+        ServerStorage, ServerUtilities,
     },
     storage::ManagedResource,
     timestamp_profiler::TimestampProfiler,
 };
 
 use crate::{
-    Model, SimRuntime,
+    Fault, Model, SimRuntime,
     fault::fault,
+    launch::{Argument, Launch, check_resources, guarded},
+    lower::lower,
+    program::{Program, Usage},
     storage::{HostStorage, Span},
+    tensor_map::TensorMap,
+    watch,
 };
 
 /// One simulated device.
@@ -37,6 +51,7 @@ pub struct SimServer {
     model: Model,
     memory: MemoryManagement<HostStorage>,
     failures: ErrorGraph,
+    programs: HashMap<KernelId, Arc<Program>>,
     timestamps: TimestampProfiler,
     utilities: Arc<ServerUtilities>,
 }
@@ -74,6 +89,7 @@ impl DeviceService for SimServer {
             model,
             memory,
             failures: ErrorGraph::default(),
+            programs: HashMap::new(),
             timestamps: TimestampProfiler::default(),
             utilities: Arc::new(utilities),
         }
@@ -160,8 +176,7 @@ impl SimServer {
         let rows = self.rows(copy, len)?;
         let mut bytes = Vec::with_capacity(len);
         for row in rows {
-            // SAFETY: `copy` keeps the buffer alive, and no launch runs while the server is here.
-            bytes.extend_from_slice(unsafe { row.bytes().as_ref() });
+            row.read(|row| bytes.extend_from_slice(row));
         }
         Ok(Bytes::from_bytes_vec(bytes))
     }
@@ -169,11 +184,135 @@ impl SimServer {
     fn upload(&mut self, copy: &CopyDescriptor, mut data: &[u8]) -> Result<(), ServerError> {
         for row in self.rows(copy, data.len())? {
             let (head, rest) = data.split_at(row.len);
-            // SAFETY: as in `download`.
-            unsafe { row.bytes().as_mut() }.copy_from_slice(head);
+            row.write(|row| row.copy_from_slice(head));
             data = rest;
         }
         Ok(())
+    }
+}
+
+enum Ran {
+    /// The grid was empty, so the outputs are as they were.
+    Nothing,
+    Kernel,
+}
+
+/// What a kernel does with its buffers, which decides what its failure taints.
+fn buffer_io(program: &Program, arguments: &KernelArguments) -> Vec<BufferIOAttr> {
+    let io = |(index, usage): (usize, &Usage)| match (usage.read, usage.written) {
+        (true, true) => BufferIOAttr::ReadWrite,
+        (true, false) => BufferIOAttr::ReadOnly,
+        (false, false)
+            if arguments
+                .declared_io
+                .get(index)
+                .is_some_and(|io| !io.is_writable()) =>
+        {
+            BufferIOAttr::Dead
+        }
+        (false, _) => BufferIOAttr::WriteOnly,
+    };
+    program.arguments.iter().enumerate().map(io).collect()
+}
+
+impl SimServer {
+    fn program(&mut self, kernel: &dyn CubeKernel) -> Result<Arc<Program>, ServerError> {
+        let id = kernel.id();
+        if let Some(program) = self.programs.get(&id) {
+            return Ok(program.clone());
+        }
+        let definition = define_kernel(kernel).map_err(LaunchError::from)?;
+        let errors = definition.body.pop_errors();
+        if !errors.is_empty() {
+            let (reason, backtrace) = (errors.join("\n"), BackTrace::capture());
+            let error = CompilationError::Validation { reason, backtrace };
+            return Err(LaunchError::from(error).into());
+        }
+        if kernel.source().is_some() {
+            return Err(fault!(
+                UnknownInstruction,
+                "{} is source text, not IR",
+                kernel.name()
+            )
+            .into());
+        }
+        let device = &self.utilities.properties;
+        let program = Arc::new(guarded(|| lower(definition, self.model, device))?);
+        check_resources(&program, device)?;
+        self.programs.insert(id, program.clone());
+        Ok(program)
+    }
+
+    fn argument(
+        &mut self,
+        position: usize,
+        resource: &KernelResource,
+    ) -> Result<Argument, ServerError> {
+        let (binding, map) = match resource {
+            KernelResource::Buffer(binding) => (binding, None),
+            KernelResource::TensorMap(tensor) => (&tensor.binding, Some(&tensor.map)),
+        };
+        if !binding.memory.descriptor().is_allocated() {
+            self.trusted([binding])?;
+        }
+        let misalignment = binding.offset_start.unwrap_or(0) % 512;
+        let map = map.map(|map| match self.model.sm() {
+            Some(90..) => TensorMap::encode(map, misalignment),
+            _ => Err(fault!(
+                Unsupported,
+                "the {} has no tensor maps",
+                self.model.title()
+            )),
+        });
+        let map = map.transpose().map_err(|fault| Fault {
+            report: format!("argument {position}: {}", fault.report),
+            ..fault
+        })?;
+        Ok(Argument {
+            span: self.span(binding)?,
+            misalignment: misalignment as u32,
+            map,
+        })
+    }
+
+    fn run(
+        &mut self,
+        program: &Program,
+        count: CubeCount,
+        arguments: &KernelArguments,
+        stream: StreamId,
+    ) -> Result<Ran, ServerError> {
+        let count = match count {
+            CubeCount::Static(x, y, z) => [x, y, z],
+            CubeCount::Dynamic(binding) => {
+                self.trusted([&binding])?;
+                let words = self.span(&binding)?.part(0, size_of::<[u32; 3]>());
+                let words =
+                    words.ok_or_else(|| fault!(Launch, "a cube count takes three words"))?;
+                words.read(bytemuck::pod_read_unaligned)
+            }
+        };
+        if count.contains(&0) {
+            return Ok(Ran::Nothing);
+        }
+        let resources = arguments.resources.iter().enumerate();
+        let bound = resources.map(|(position, resource)| self.argument(position, resource));
+        let launch = Launch {
+            arguments: bound.collect::<Result<_, _>>()?,
+            model: self.model,
+            program,
+            info: bytemuck::cast_slice(&arguments.info.data),
+            count,
+            watch: watch::request(self.model, stream),
+            atomics: Mutex::default(),
+        };
+        launch.check(&self.utilities.properties)?;
+        guarded(|| {
+            let (outcome, seen) = launch.run();
+            watch::deliver(self.model, stream, &seen);
+            outcome
+        })?;
+        Ok(Ran::Kernel)
     }
 }
 
@@ -241,13 +380,27 @@ impl Server for SimServer {
     unsafe fn launch(
         &mut self,
         kernel: Box<dyn CubeKernel>,
-        _: CubeCount,
+        count: CubeCount,
         arguments: KernelArguments,
-        _: StreamId,
-        _: LaunchMode,
+        stream: StreamId,
+        mode: LaunchMode,
     ) {
-        let fault = fault!(UnknownInstruction, "no interpreter for {}", kernel.name());
-        self.settle(arguments.buffers_written(None), Err(fault.into()));
+        let program = self.program(&*kernel);
+        if mode.is_skipped() {
+            return;
+        }
+        let io = program
+            .as_ref()
+            .ok()
+            .map(|program| buffer_io(program, &arguments));
+        let outcome = program.and_then(|program| {
+            self.trusted(arguments.buffers_read(io.as_deref()))?;
+            self.run(&program, count, &arguments, stream)
+        });
+        match outcome {
+            Ok(Ran::Nothing) => {}
+            outcome => self.settle(arguments.buffers_written(io.as_deref()), outcome.map(drop)),
+        }
     }
 
     fn flush(&mut self, _: StreamId) -> Result<(), ServerError> {

@@ -33,8 +33,20 @@ impl Span {
         })
     }
 
-    pub(crate) fn bytes(self) -> NonNull<[u8]> {
-        NonNull::slice_from_raw_parts(self.start, self.len)
+    /// Lends the bytes for one copy out of them.
+    #[inline(always)]
+    pub(crate) fn read<T>(self, copy: impl FnOnce(&[u8]) -> T) -> T {
+        // SAFETY: the server keeps the binding alive while it or a launch holds the span. Another
+        // thread writes these very bytes meanwhile only if two cubes race on global memory, which
+        // the contract of `Server::launch` leaves to the kernel's author, as it does on a GPU.
+        copy(unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) })
+    }
+
+    /// Lends the bytes for one copy into them.
+    #[inline(always)]
+    pub(crate) fn write<T>(self, copy: impl FnOnce(&mut [u8]) -> T) -> T {
+        // SAFETY: as in `read`; no caller holds two loans at once.
+        copy(unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) })
     }
 }
 

@@ -1,0 +1,49 @@
+//! PTX's ordinary loads and stores.
+
+use super::{Instruction, scalar_named};
+use crate::{
+    lower::{Lowering, Result},
+    program::{ANY_ALLOCATION, Op, Space},
+};
+
+impl Lowering<'_> {
+    pub(super) fn ptx_memory(&mut self, instruction: &mut Instruction) -> Result {
+        instruction.ignore(&["nc", "L2::64B", "L2::128B", "L2::256B"]);
+        let count = [("v2", 2), ("v4", 4)]
+            .into_iter()
+            .find(|(vector, _)| instruction.take(vector));
+        let (&[way, space, ty], [first, second]) = (&instruction.parts[..], instruction.operands)
+        else {
+            return Err(self.unknown());
+        };
+        // A narrow signed load would extend into its register, whose width we do not know.
+        let scalar = scalar_named(ty).filter(|_| !matches!(ty, "s8" | "s16" | "pred"));
+        let scalar = scalar.ok_or_else(|| self.unknown())?;
+        let (address, value) = if way == "ld" {
+            (second, first)
+        } else {
+            (first, second)
+        };
+        let (space, mut ins) = match space {
+            "shared" | "shared::cta" => (
+                Space::Shared,
+                vec![
+                    self.shared_operand(address)?,
+                    self.b.constant(ANY_ALLOCATION),
+                ],
+            ),
+            // A store could be to any buffer, and a failed launch has to know its outputs.
+            "global" if way == "ld" => (Space::Global, self.global_operand(address)?),
+            _ => return Err(self.unknown()),
+        };
+        let cells = scalar.cells() * count.map_or(1, |(_, count)| count);
+        let cell_size = scalar.cell_size() as u8;
+        if way == "ld" {
+            let loaded = self.b.produce(Op::Load { space, cell_size }, cells, &ins);
+            return self.write(value, &loaded);
+        }
+        ins.extend(self.read_exactly(value, scalar, cells)?);
+        self.b.emit(Op::Store { space, cell_size }, &[], &ins);
+        Ok(())
+    }
+}

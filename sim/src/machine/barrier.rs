@@ -1,0 +1,418 @@
+//! mbarriers (PTX ISA 9.7.13.15), and the rules that make a wait on one mean what it seems to.
+//!
+//! A phase completes only when a waiter looks at it: that is when its copies land. PTX asks that
+//! somebody see each phase complete before anyone arrives in the next, so no right kernel can tell.
+
+use super::{
+    Cluster, Flow, Result, Step,
+    access::{Direction, Extent},
+    bulk::Load,
+    distinct,
+    plane::Wait,
+};
+use crate::{
+    FaultKind::{self, *},
+    check::{Agent, Clock, Conflict, Mark, Stamp, Track, order},
+    fault::fault,
+    lanes::{LANES, Mask, each},
+    program::{ANY_ALLOCATION, BarrierOp, LOCAL_BARRIER, Site},
+};
+
+/// The most arrivals or bytes that a barrier can count.
+const MAX_COUNT: u32 = (1 << 20) - 1;
+
+pub struct Barrier {
+    pub cube: usize,
+    pub address: u32,
+    pub init: Stamp,
+    /// Whether `fence.mbarrier_init` has followed the initialisation.
+    pub init_fenced: bool,
+    /// The arrivals that each phase takes.
+    pub count: u32,
+    /// The number of the current phase, which is how many have completed.
+    pub phase: u32,
+    pub pending: u32,
+    /// The bytes that this phase has been told to expect, and those of its loads.
+    pub expected_bytes: u64,
+    pub issued_bytes: u64,
+    pub loads: Vec<Load>,
+    /// The cp.async copies that the phase waits for, and whether they counted as arrivals.
+    copies: Vec<(Stamp, bool)>,
+    arrivals: Clock,
+    /// What a wait on the last completed phase acquires.
+    released: Clock,
+    /// The waits that passed during this phase: plane, its count of waits, and site.
+    passed: Vec<(usize, u32, Site)>,
+    /// The last arrival of each plane of another cube.
+    remote: Vec<Stamp>,
+}
+
+impl Cluster<'_> {
+    pub(super) fn barrier(&mut self, op: BarrierOp, step: Step) -> Result<Flow> {
+        let addresses = self.input(step, 0);
+        let values = if step.ins.len() > 1 {
+            self.input(step, 1)
+        } else {
+            [0; LANES]
+        };
+        let groups = || distinct(step.mask, |lane| addresses[lane]);
+        match op {
+            BarrierOp::Init => {
+                for lane in each(step.mask) {
+                    self.init_barrier(step.lanes(1 << lane), addresses[lane], values[lane])?;
+                }
+                return Ok(Flow::Next);
+            }
+            BarrierOp::AssertLocal => {
+                for (address, lanes) in groups() {
+                    if self.in_cluster(step, address)?.0 != step.cube {
+                        let why = "used another cube's barrier without `.shared::cluster`";
+                        return Err(self.fail(IllegalInstruction, step.lanes(lanes), why));
+                    }
+                }
+                return Ok(Flow::Next);
+            }
+            _ => {}
+        }
+        // All are looked up before any changes, as a failed look-up is tried again.
+        let find = |(address, lanes)| Ok((self.find_barrier(step.lanes(lanes), address)?, lanes));
+        let barriers = groups().map(find).collect::<Result<Vec<_>>>()?;
+        let mut flow = Flow::Next;
+        for &(id, lanes) in &barriers {
+            let (step, sum) = (
+                step.lanes(lanes),
+                each(lanes).map(|lane| u64::from(values[lane])).sum(),
+            );
+            match op {
+                BarrierOp::Invalidate => self.invalidate(id),
+                BarrierOp::Expect => self.expect_bytes(step, id, sum)?,
+                BarrierOp::Arrive => {
+                    if each(lanes).any(|lane| values[lane] == 0) {
+                        return Err(self.misuse(ArrivalCount, step, id, "with a count of 0"));
+                    }
+                    self.arrive(step, id, sum)?;
+                    let phase = self.barriers[id].phase;
+                    each(lanes).for_each(|lane| self.output(step, 0)[lane] = phase);
+                    self.planes[step.plane]
+                        .view
+                        .release(lanes, &mut self.barriers[id].arrivals);
+                }
+                BarrierOp::ArriveOnCopies { counts } => {
+                    self.arrive(step, id, if counts { lanes.count_ones().into() } else { 0 })?;
+                    let stamp = self.stamp(step, Agent::Copy);
+                    self.barriers[id].copies.push((stamp, counts));
+                    self.planes[step.plane].view.tick();
+                }
+                _ => {
+                    self.complete_if_due(id)?;
+                    for (parity, lanes) in distinct(lanes, |lane| values[lane] % 2) {
+                        let passes = self.barriers[id].phase % 2 != parity;
+                        let wait = Wait::Barrier {
+                            barrier: id,
+                            parity,
+                        };
+                        match (op, passes) {
+                            (BarrierOp::Wait, false) => return Ok(Flow::Blocked(wait)),
+                            (_, false) => flow = Flow::Polled(wait),
+                            (_, true) => self.pass(step.lanes(lanes), id, parity)?,
+                        }
+                        if let BarrierOp::Test = op {
+                            each(lanes).for_each(|lane| self.output(step, 0)[lane] = passes.into());
+                        }
+                    }
+                }
+            }
+        }
+        Ok(flow)
+    }
+
+    fn init_barrier(&mut self, step: Step, address: u32, count: u32) -> Result {
+        if !(1..=MAX_COUNT).contains(&count) {
+            let why = format!("initialised a barrier for {count} arrivals, not 1 to 2^20 - 1");
+            return Err(self.fail(ArrivalCount, step, why));
+        }
+        if address & LOCAL_BARRIER == 0 {
+            let bytes = self.shared(
+                step,
+                (address, ANY_ALLOCATION),
+                Extent::natural(8),
+                Direction::Write,
+            )?;
+            self.witness(
+                step.cube,
+                &bytes,
+                &self.stamp(step, Agent::Barrier),
+                Direction::Write,
+            )?;
+        }
+        let live = &mut self.cubes[step.cube].barriers;
+        live.retain(|&(other, _)| other != address);
+        live.push((address, self.barriers.len()));
+        self.barriers.push(Barrier {
+            cube: step.cube,
+            address,
+            init: self.stamp(step, Agent::Unit),
+            init_fenced: false,
+            count,
+            phase: 0,
+            pending: count,
+            expected_bytes: 0,
+            issued_bytes: 0,
+            loads: Vec::new(),
+            copies: Vec::new(),
+            arrivals: Clock::default(),
+            released: Clock::default(),
+            passed: Vec::new(),
+            remote: Vec::new(),
+        });
+        Ok(())
+    }
+
+    pub(super) fn fence_barrier_inits(&mut self, step: Step) {
+        let fence = self.stamp(step, Agent::Unit);
+        let view = &self.planes[step.plane].view;
+        for barrier in &mut self.barriers {
+            let knows = |lane: usize| {
+                order(
+                    view,
+                    &Stamp {
+                        lanes: 1 << lane,
+                        ..fence
+                    },
+                    &barrier.init,
+                )
+                .is_ok()
+            };
+            barrier.init_fenced |= each(step.mask).any(knows);
+        }
+    }
+
+    fn invalidate(&mut self, id: usize) {
+        let Barrier { cube, address, .. } = self.barriers[id];
+        self.cubes[cube].barriers.retain(|&(_, live)| live != id);
+        if address & LOCAL_BARRIER == 0 {
+            self.cubes[cube].shadow.forget(address, 8);
+        }
+    }
+
+    /// The live barrier at a `shared::cluster` address, whose initialisation the step must know of.
+    pub(super) fn find_barrier(&mut self, step: Step, address: u32) -> Result<usize> {
+        let (cube, address) = match address & LOCAL_BARRIER {
+            0 => self.in_cluster(step, address)?,
+            _ => (step.cube, address),
+        };
+        let live = self.cubes[cube]
+            .barriers
+            .iter()
+            .find(|(live, _)| *live == address);
+        let Some(&(_, id)) = live else {
+            self.shared(
+                step,
+                (address, ANY_ALLOCATION),
+                Extent::natural(8),
+                Direction::Read,
+            )?;
+            let why = format!(
+                "used {}, which nothing has initialised",
+                self.barrier_at(cube, address)
+            );
+            return Err(self.fail(Uninitialized, step, why));
+        };
+        self.check_initialized(step, id, Agent::Unit)?;
+        Ok(id)
+    }
+
+    /// Checks that a barrier's initialisation is ordered before its use by `agent`.
+    pub(super) fn check_initialized(&mut self, step: Step, id: usize, agent: Agent) -> Result {
+        let Barrier {
+            cube,
+            address,
+            init,
+            init_fenced,
+            ..
+        } = self.barriers[id];
+        let stamp = self.stamp(step, agent);
+        match order(&self.planes[step.plane].view, &stamp, &init) {
+            Ok(()) => Ok(()),
+            Err(true) if init_fenced => Ok(()),
+            Err(only_unfenced) => {
+                let conflict = Conflict::Unordered {
+                    address,
+                    earlier: init,
+                    earlier_wrote: true,
+                    only_unfenced,
+                };
+                self.report(cube, conflict, &stamp, Direction::Read)
+            }
+        }
+    }
+
+    fn misuse(&self, kind: FaultKind, step: Step, id: usize, how: &str) -> crate::Fault {
+        let (name, state) = (self.barrier_name(id), self.barrier_state(id));
+        let mut fault = self.fail(kind, step, format!("arrived on {name} {how}"));
+        fault.report += &format!("\n  {state}");
+        fault
+    }
+
+    fn expect_bytes(&mut self, step: Step, id: usize, bytes: u64) -> Result {
+        self.barriers[id].expected_bytes += bytes;
+        match bytes > MAX_COUNT.into() {
+            true => Err(self.misuse(ByteCount, step, id, "expecting over 2^20 - 1 bytes")),
+            false => Ok(()),
+        }
+    }
+
+    fn arrive(&mut self, step: Step, id: usize, count: u64) -> Result {
+        let (stamp, barrier) = (self.stamp(step, Agent::Unit), &mut self.barriers[id]);
+        if count == 0 && barrier.pending == 0 {
+            return Err(self.misuse(
+                ArrivalCount,
+                step,
+                id,
+                "for its copies after the phase's last arrival",
+            ));
+        }
+        if count > barrier.pending.into() {
+            return Err(self.misuse(ArrivalCount, step, id, "more often than its phase expects"));
+        }
+        if self.planes[step.plane].view.mark(Mark::Phases(id)) < barrier.phase {
+            let how = "with nothing to order that after the previous phase, which may count it too";
+            return Err(self.misuse(ArrivalCount, step, id, how));
+        }
+        barrier.pending -= count as u32;
+        if barrier.cube != step.cube {
+            barrier
+                .remote
+                .retain(|old| (old.plane, old.lanes) != (stamp.plane, stamp.lanes));
+            barrier.remote.push(stamp);
+        }
+        Ok(())
+    }
+
+    /// Lands the phase's copies and completes it, if it has all its arrivals and bytes.
+    pub(super) fn complete_if_due(&mut self, id: usize) -> Result {
+        let barrier = &self.barriers[id];
+        if barrier.pending > 0 || barrier.issued_bytes < barrier.expected_bytes {
+            return Ok(());
+        }
+        let name = || self.barrier_name(id);
+        if barrier.issued_bytes > barrier.expected_bytes {
+            let (expected, issued) = (barrier.expected_bytes, barrier.issued_bytes);
+            let at = self.at(barrier.loads.last().map_or(0, |load| load.site));
+            let (name, phase) = (name(), barrier.phase);
+            return Err(fault!(
+                ByteCount,
+                "{name} expects {expected} bytes in phase {phase}, but its loads{at} bring {issued}"
+            ));
+        }
+        let overtaken =
+            |&&(plane, waits, _): &&_| barrier.arrivals.mark(Mark::Waits(plane)) < waits;
+        if let Some(&(plane, _, site)) = barrier.passed.iter().find(overtaken) {
+            let (who, at, name, phase) = (
+                self.who(plane, Mask::MAX),
+                self.at(site),
+                name(),
+                barrier.phase,
+            );
+            return Err(fault!(
+                WrongPhase,
+                "{who} waits on {name}{at}, but phase {phase} can complete without it; if it comes late it will see the wrong parity"
+            ));
+        }
+        let unordered = |(copy, counts): &&(Stamp, bool)| {
+            !counts
+                && barrier
+                    .arrivals
+                    .known(Track::Access, copy.plane.into(), copy.lanes, copy.time)
+                    != copy.lanes
+        };
+        if let Some((copy, _)) = barrier.copies.iter().find(unordered) {
+            let (who, at, name) = (
+                self.who(copy.plane.into(), copy.lanes),
+                self.at(copy.site),
+                name(),
+            );
+            return Err(fault!(
+                ArrivalCount,
+                "{who} tied its copies to {name}{at}, but no arrival follows that, so the phase can complete without them"
+            ));
+        }
+
+        for load in std::mem::take(&mut self.barriers[id].loads) {
+            self.land_load(self.barriers[id].cube, load);
+        }
+        for (
+            Stamp {
+                plane, lanes, time, ..
+            },
+            _,
+        ) in std::mem::take(&mut self.barriers[id].copies)
+        {
+            self.land_copies(plane.into(), |copy| {
+                copy.lanes & lanes != 0 && copy.time <= time
+            });
+            self.barriers[id]
+                .arrivals
+                .raise(Track::Copy, plane.into(), lanes, |_| time);
+        }
+        let barrier = &mut self.barriers[id];
+        barrier.phase += 1;
+        (
+            barrier.pending,
+            barrier.expected_bytes,
+            barrier.issued_bytes,
+        ) = (barrier.count, 0, 0);
+        barrier.passed.clear();
+        barrier.released = std::mem::take(&mut barrier.arrivals);
+        barrier.released.raise_mark(Mark::Phases(id), barrier.phase);
+        self.progressed = true;
+        Ok(())
+    }
+
+    fn pass(&mut self, step: Step, id: usize, parity: u32) -> Result {
+        let (plane, barrier) = (&mut self.planes[step.plane], &mut self.barriers[id]);
+        let known = plane.view.mark(Mark::Phases(id));
+        if known + 1 < barrier.phase {
+            let (phase, name) = (barrier.phase - 1, self.barrier_name(id));
+            let why = format!(
+                "waited for phase {phase} of {name} with nothing to order that after phase {}, so an earlier phase of the same parity could let it pass",
+                phase - 1
+            );
+            return Err(self.fail(WrongPhase, step, why));
+        }
+        plane.stale_wait = (known == barrier.phase).then_some((id, parity, step.site));
+        plane.waits += 1;
+        barrier.passed.retain(|&(other, ..)| other != step.plane);
+        barrier.passed.push((step.plane, plane.waits, step.site));
+        plane.view.learn(step.mask, |clock| {
+            clock.join(&barrier.released);
+            clock.raise_mark(Mark::Waits(step.plane), plane.waits);
+        });
+        Ok(())
+    }
+
+    /// A cube's shared memory is gone once it ends, so nothing may still be on its way there.
+    pub(super) fn check_exit(&self) -> Result {
+        for (id, barrier) in self.barriers.iter().enumerate() {
+            let at_exit = &self.cubes[barrier.cube].at_exit;
+            let unseen = |it: &&Stamp| {
+                at_exit.known(Track::Access, it.plane.into(), it.lanes, it.time) != it.lanes
+            };
+            let what = match (barrier.loads.first(), barrier.remote.iter().find(unseen)) {
+                (Some(load), _) => format!("a bulk load{}", self.at(load.site)),
+                (None, Some(it)) => format!(
+                    "the arrival of {}{}",
+                    self.who(it.plane.into(), it.lanes),
+                    self.at(it.site)
+                ),
+                (None, None) => continue,
+            };
+            let (cube, state) = (self.cube_name(barrier.cube), self.barrier_state(id));
+            return Err(fault!(
+                EarlyExit,
+                "{cube} ends without waiting for {what}\n  {state}"
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,241 @@
+//! Findings in words: who, what, which element, and which source line.
+
+use std::fmt::Display;
+
+use super::{Cluster, Result, Step, access::Direction};
+use crate::{
+    Fault, FaultKind,
+    check::{Agent, Conflict, Stamp},
+    lanes::Mask,
+    program::{LOCAL_BARRIER, SharedAllocation, Site},
+};
+
+impl Cluster<'_> {
+    pub(super) fn cube_name(&self, cube: usize) -> String {
+        let [x, y, z] = self.cubes[cube].position;
+        format!("cube ({x}, {y}, {z})")
+    }
+
+    pub(super) fn who(&self, plane: usize, lanes: Mask) -> String {
+        let mut who = match lanes & self.planes[plane].lanes {
+            lanes if lanes == self.planes[plane].lanes => String::new(),
+            lanes if lanes.is_power_of_two() => format!("lane {} of ", lanes.trailing_zeros()),
+            lanes => format!("lanes {lanes:#010x} of "),
+        };
+        who += &format!("plane {}", plane % self.planes_per_cube);
+        if self.cubes.len() > 1 {
+            who += &format!(" of {}", self.cube_name(plane / self.planes_per_cube));
+        }
+        who
+    }
+
+    /// ` at file:line`, or nothing.
+    pub(super) fn at(&self, site: Site) -> String {
+        match site {
+            0 => String::new(),
+            _ => format!(" at {}", self.program.sites[site as usize]),
+        }
+    }
+
+    fn allocation_at(&self, address: u32) -> Option<(&SharedAllocation, u32)> {
+        let mut all = self.program.shared.iter();
+        let allocation = all.find(|it| it.addresses.contains(&address))?;
+        Some((allocation, address - allocation.addresses.start))
+    }
+
+    /// The element at a shared address, counted as it lies in memory.
+    fn element_at(&self, cube: usize, address: u32) -> String {
+        let is_barrier = self.cubes[cube]
+            .barriers
+            .iter()
+            .any(|&(at, _)| at == address & !7);
+        let Some((allocation, offset)) = self.allocation_at(address).filter(|_| !is_barrier) else {
+            return self.barrier_at(cube, address);
+        };
+        let stage_size = (allocation.addresses.len() as u32 / allocation.stages).max(1);
+        let (stage, element) = (
+            offset / stage_size,
+            offset % stage_size / allocation.element_size,
+        );
+        let stage = if allocation.stages > 1 {
+            format!("stage {stage} of ")
+        } else {
+            String::new()
+        };
+        format!(
+            "element {element} of {stage}{}{}",
+            allocation.name,
+            self.within(cube)
+        )
+    }
+
+    fn within(&self, cube: usize) -> String {
+        match self.cubes.len() {
+            1 => String::new(),
+            _ => format!(" in {}", self.cube_name(cube)),
+        }
+    }
+
+    pub(super) fn barrier_at(&self, cube: usize, address: u32) -> String {
+        match self.allocation_at(address) {
+            _ if address & LOCAL_BARRIER != 0 => "a unit's own barrier".into(),
+            Some((it, offset)) => {
+                format!("barrier {}[{}]{}", it.name, offset / 8, self.within(cube))
+            }
+            None => format!("the barrier at shared address {address}"),
+        }
+    }
+
+    pub(super) fn barrier_name(&self, id: usize) -> String {
+        self.barrier_at(self.barriers[id].cube, self.barriers[id].address)
+    }
+
+    pub(super) fn barrier_state(&self, id: usize) -> String {
+        let it = &self.barriers[id];
+        let (name, arrived) = (self.barrier_name(id), it.count - it.pending);
+        let mut state = format!(
+            "{name}: in phase {}, with {arrived} of {} arrivals",
+            it.phase, it.count
+        );
+        if it.expected_bytes + it.issued_bytes > 0 {
+            state += &format!(
+                "; expects {} bytes, and loads bring {}",
+                it.expected_bytes, it.issued_bytes
+            );
+        }
+        state
+    }
+
+    /// A fault of the step's lanes. `what` continues a sentence that starts with them.
+    #[cold]
+    pub(super) fn fail(&self, kind: FaultKind, step: Step, what: impl Display) -> Fault {
+        let report = format!(
+            "{}{} {what}",
+            self.who(step.plane, step.mask),
+            self.at(step.site)
+        );
+        Fault { kind, report }
+    }
+
+    /// Puts the kernel and the cube of `plane` in front of a report.
+    pub(super) fn locate(&self, plane: usize, fault: Fault) -> Fault {
+        let cube = self.cube_name(plane / self.planes_per_cube);
+        let report = format!("in {cube} of `{}`, {}", self.program.name, fault.report);
+        Fault { report, ..fault }
+    }
+
+    fn actor(&self, stamp: &Stamp) -> String {
+        let what = match stamp.agent {
+            Agent::Unit => "",
+            Agent::Atomic => "an atomic of ",
+            Agent::Copy => "a cp.async of ",
+            Agent::BulkLoad(_) => "a TMA load of ",
+            Agent::BulkStore => "a TMA store of ",
+            Agent::Wgmma(_) => "a wgmma of ",
+            Agent::Barrier => "a barrier initialisation of ",
+        };
+        format!(
+            "{what}{}{}",
+            self.who(stamp.plane.into(), stamp.lanes),
+            self.at(stamp.site)
+        )
+    }
+
+    /// Turns what the checker found into a fault, unless the caller tolerates its kind.
+    #[cold]
+    pub(super) fn report(
+        &mut self,
+        cube: usize,
+        conflict: Conflict,
+        access: &Stamp,
+        way: Direction,
+    ) -> Result {
+        let kind = self.diagnose(conflict, access, way);
+        let tolerated = kind != FaultKind::Uninitialized
+            && self
+                .launch
+                .watch
+                .as_ref()
+                .is_some_and(|kinds| kinds.contains(&kind));
+        if tolerated && self.watched.has(kind) {
+            return Ok(());
+        }
+        let (Conflict::Unwritten { address } | Conflict::Unordered { address, .. }) = conflict;
+        let mut report = format!(
+            "{} {} {}",
+            self.actor(access),
+            way.verb(),
+            self.element_at(cube, address)
+        );
+        report += &match conflict {
+            Conflict::Unwritten { .. } => ", which nothing has written".into(),
+            Conflict::Unordered {
+                earlier,
+                earlier_wrote,
+                ..
+            } => {
+                let did = if earlier_wrote { "writes" } else { "reads" };
+                format!(
+                    ", which {} {did}; {}",
+                    self.actor(&earlier),
+                    self.advice(kind, access, &earlier)
+                )
+            }
+        };
+        let fault = Fault { kind, report };
+        if !tolerated {
+            return Err(fault);
+        }
+        let fault = self.locate(access.plane.into(), fault);
+        self.watched.note(fault);
+        Ok(())
+    }
+
+    fn diagnose(&self, conflict: Conflict, access: &Stamp, way: Direction) -> FaultKind {
+        let Conflict::Unordered {
+            earlier,
+            earlier_wrote,
+            only_unfenced,
+            ..
+        } = conflict
+        else {
+            return FaultKind::Uninitialized;
+        };
+        let stale = self.planes[usize::from(access.plane)].stale_wait;
+        match (way, earlier.agent) {
+            _ if only_unfenced => FaultKind::MissingProxyFence,
+            (Direction::Read, Agent::BulkLoad(id))
+                if stale.is_some_and(|it| it.0 == usize::from(id)) =>
+            {
+                FaultKind::WrongPhase
+            }
+            (Direction::Read, Agent::BulkLoad(_) | Agent::Copy) => FaultKind::ReadBeforeWait,
+            (Direction::Write, _) if !earlier_wrote => FaultKind::Overwrite,
+            _ => FaultKind::Race,
+        }
+    }
+
+    fn advice(&self, kind: FaultKind, access: &Stamp, earlier: &Stamp) -> String {
+        let mut advice = match earlier.agent {
+            _ if kind == FaultKind::MissingProxyFence => {
+                return "the two are ordered, but no fence.proxy.async comes between them".into();
+            }
+            Agent::BulkLoad(id) => {
+                let (name, phase) = (self.barrier_name(id.into()), earlier.time - 1);
+                format!("no wait for phase {phase} of {name} comes between them")
+            }
+            Agent::Copy => "no wait for that copy comes between them".into(),
+            Agent::BulkStore => "no wait for that store's group comes between them".into(),
+            Agent::Wgmma(_) => "no wgmma.wait_group that covers it comes between them".into(),
+            Agent::Barrier => "the barrier is still live".into(),
+            Agent::Unit | Agent::Atomic => "no sync or barrier orders the two".into(),
+        };
+        if let Some((id, parity, site)) = self.planes[usize::from(access.plane)].stale_wait {
+            let (name, at) = (self.barrier_name(id), self.at(site));
+            advice += &format!(
+                "\n  its last wait, on {name} with parity {parity}{at}, passed without any new phase"
+            );
+        }
+        advice
+    }
+}

@@ -1,0 +1,303 @@
+//! wgmma (PTX ISA 9.7.15): issued by each plane of a warpgroup, and computed at the wait.
+
+use std::{collections::VecDeque, ops::Range};
+
+use super::{
+    Cluster, Flow, Result, Step,
+    access::{Direction, Extent},
+    descriptor::Descriptor,
+    matrix::{accumulator_position, multiply_add, sum_bits},
+    plane::Wait,
+};
+use crate::{
+    FaultKind::{Accumulator, IllegalInstruction},
+    check::{Agent, Mark, Stamp},
+    lanes::{LANES, Mask, Reg, vectorized},
+    program::{ANY_ALLOCATION, Site, WgmmaForm, WgmmaOp},
+    scalar::Scalar,
+};
+
+/// The planes in a warpgroup, and the rows of the product that each holds.
+const PLANES: usize = 4;
+const ROWS: u32 = 16;
+
+#[derive(Clone, Copy, PartialEq)]
+struct Product<'a> {
+    form: WgmmaForm,
+    accumulator: &'a [Reg],
+    a: Descriptor,
+    b: Descriptor,
+    keep: bool,
+}
+
+#[derive(Default)]
+pub struct Warpgroup<'a> {
+    finished: u32,
+    /// What a plane has issued and none has waited for, with each plane's count of barrier waits
+    /// when it did.
+    queue: VecDeque<(Product<'a>, [u32; PLANES])>,
+    /// Those counts for the last product that finished.
+    waits: [u32; PLANES],
+}
+
+/// One plane's side of it. Its wgmmas are numbered from 1.
+#[derive(Default)]
+pub struct Issuer {
+    issued: u32,
+    waited: u32,
+    last_site: Site,
+    /// The last wgmma of each pending group.
+    groups: VecDeque<u32>,
+    fences: u32,
+    /// For each named register, its last wgmma and the count of fences at its last other use.
+    registers: Vec<(u32, u32)>,
+}
+
+impl Issuer {
+    /// The site of a wgmma that has not been waited for, if there is one.
+    pub fn in_flight(&self) -> Option<Site> {
+        (self.issued > self.waited).then_some(self.last_site)
+    }
+}
+
+impl<'a> Cluster<'a> {
+    pub(super) fn wgmma(&mut self, op: WgmmaOp, step: Step<'a>) -> Result<Flow> {
+        let named = &self.program.named;
+        let first = step.plane - step.plane % self.planes_per_cube % PLANES;
+        if !matches!(op, WgmmaOp::Touch) {
+            self.require_whole_plane(step, "wgmma")?;
+            if first % self.planes_per_cube + PLANES > self.planes_per_cube {
+                return Err(self.fail(
+                    IllegalInstruction,
+                    step,
+                    "ran wgmma outside a whole warpgroup",
+                ));
+            }
+        }
+        let plane = &mut self.planes[step.plane];
+        let issuer = &mut plane.issuer;
+        issuer.registers.resize(named.len(), (0, 0));
+        match op {
+            WgmmaOp::Touch => {
+                let (wgmma, fences) = &mut issuer.registers[(step.ins[0] - named.start) as usize];
+                *fences = issuer.fences;
+                if *wgmma > issuer.waited {
+                    let site = issuer.last_site;
+                    let why = format!(
+                        "used an accumulator register before it waited for the wgmma{}",
+                        self.at(site)
+                    );
+                    return Err(self.fail(Accumulator, step, why));
+                }
+            }
+            WgmmaOp::Fence => {
+                issuer.fences += 1;
+                plane.view.sync(step.mask);
+            }
+            WgmmaOp::Commit => issuer.groups.push_back(issuer.issued),
+            WgmmaOp::Multiply(form) => self.issue(step, first, form)?,
+            WgmmaOp::Wait(pending) => {
+                return Ok(self.wait_for_wgmma(step, first, pending as usize));
+            }
+        }
+        Ok(Flow::Next)
+    }
+
+    fn descriptor(&self, step: Step, form: WgmmaForm, operand: usize) -> Result<Descriptor> {
+        let low = self.uniform_input(step, 2 * operand, "wgmma a descriptor")?;
+        let high = self.uniform_input(step, 2 * operand + 1, "wgmma a descriptor")?;
+        let bits = u64::from(high) << 32 | u64::from(low);
+        Descriptor::decode(bits, form.transposed[operand], form.input.size()).ok_or_else(|| {
+            let why = format!(
+                "gave wgmma the descriptor {bits:#018x}, which has reserved bits or a base offset"
+            );
+            self.fail(IllegalInstruction, step, why)
+        })
+    }
+
+    fn issue(&mut self, step: Step<'a>, first: usize, form: WgmmaForm) -> Result {
+        let product = Product {
+            form,
+            accumulator: step.outs,
+            a: self.descriptor(step, form, 0)?,
+            b: self.descriptor(step, form, 1)?,
+            keep: self.uniform_input(step, 4, "wgmma a predicate")? != 0,
+        };
+        let slot = |reg: Reg| (reg - self.program.named.start) as usize;
+        let issuer = &self.planes[step.plane].issuer;
+        if step
+            .outs
+            .iter()
+            .any(|&reg| issuer.registers[slot(reg)].1 == issuer.fences)
+        {
+            let why = "issued a wgmma with no wgmma.fence since its accumulator was last used";
+            return Err(self.fail(Accumulator, step, why));
+        }
+        let (number, member) = (issuer.issued + 1, step.plane - first);
+        let stamp = Stamp {
+            time: number,
+            ..self.stamp(step, Agent::Wgmma(first as u16))
+        };
+        let rows = member as u32 * ROWS;
+        self.witness_operand(step, product.a, rows..rows + ROWS, &stamp)?;
+        self.witness_operand(step, product.b, 0..2 * step.outs.len() as u32, &stamp)?;
+
+        let group = &mut self.warpgroups[first];
+        let place = (number - group.finished - 1) as usize;
+        if place == group.queue.len() {
+            group.queue.push_back((product, [0; PLANES]));
+        } else if group.queue[place].0 != product {
+            let why = "issued another wgmma than the rest of its warpgroup did";
+            return Err(self.fail(IllegalInstruction, step, why));
+        }
+        let plane = &mut self.planes[step.plane];
+        group.queue[place].1[member] = plane.waits;
+        (plane.issuer.issued, plane.issuer.last_site) = (number, step.site);
+        for &reg in step.outs {
+            plane.issuer.registers[(reg - self.program.named.start) as usize].0 = number;
+        }
+        Ok(())
+    }
+
+    fn witness_operand(
+        &mut self,
+        step: Step,
+        operand: Descriptor,
+        lines: Range<u32>,
+        stamp: &Stamp,
+    ) -> Result {
+        let mut outcome = Ok(());
+        operand.chunks(lines, |_, _, address| {
+            if outcome.is_ok() {
+                outcome = self
+                    .shared(
+                        step,
+                        (address, ANY_ALLOCATION),
+                        Extent::natural(16),
+                        Direction::Read,
+                    )
+                    .and_then(|bytes| self.witness(step.cube, &bytes, stamp, Direction::Read));
+            }
+        });
+        outcome
+    }
+
+    /// A wgmma is one operation of the whole warpgroup, so a plane that has waited for it may
+    /// release its stage on behalf of all four.
+    fn wait_for_wgmma(&mut self, step: Step, first: usize, pending: usize) -> Flow {
+        let issuer = &self.planes[step.plane].issuer;
+        let due = issuer.groups.len().saturating_sub(pending);
+        let last = due
+            .checked_sub(1)
+            .map_or(issuer.waited, |index| issuer.groups[index]);
+        if self.planes[first..first + PLANES]
+            .iter()
+            .any(|plane| plane.issuer.issued < last)
+        {
+            return Flow::Blocked(Wait::Warpgroup);
+        }
+        while self.warpgroups[first].finished < last
+            && let Some((product, waits)) = self.warpgroups[first].queue.pop_front()
+        {
+            self.warpgroups[first].finished += 1;
+            self.warpgroups[first].waits = waits;
+            self.multiply(step.cube, first, product);
+        }
+        let (plane, waits) = (&mut self.planes[step.plane], self.warpgroups[first].waits);
+        plane.issuer.groups.drain(..due);
+        plane.issuer.waited = last;
+        plane.view.sync(Mask::MAX);
+        plane.view.learn(Mask::MAX, |clock| {
+            clock.raise_mark(Mark::Wgmmas(first), last);
+            (first..)
+                .zip(waits)
+                .for_each(|(plane, waits)| clock.raise_mark(Mark::Waits(plane), waits));
+        });
+        Flow::Next
+    }
+
+    fn multiply(&mut self, cube: usize, first: usize, product: Product) {
+        let Product {
+            form, accumulator, ..
+        } = product;
+        let (n, k) = (2 * accumulator.len(), 32 / form.input.size());
+        let shared = &self.cubes[cube].shared;
+        let mut a = operand(shared, product.a, form.input, 64, [k, 1]);
+        let b = operand(shared, product.b, form.input, n, [1, n]);
+        if form.negate {
+            a.iter_mut().for_each(|value| *value = -*value);
+        }
+        let mut sums = vec![0.0; ROWS as usize * n];
+        for (plane, a) in self.planes[first..]
+            .iter_mut()
+            .zip(a.chunks(ROWS as usize * k))
+        {
+            let place = |lane, index| {
+                let (row, column) = accumulator_position(lane, index);
+                row * n + column
+            };
+            vectorized(
+                #[inline(always)]
+                || {
+                    for (index, &reg) in accumulator.iter().enumerate() {
+                        for (lane, &bits) in plane.rows[reg as usize].iter().enumerate() {
+                            let old = if product.keep {
+                                f32::from_bits(bits)
+                            } else {
+                                0.0
+                            };
+                            sums[place(lane, index)] = old.into();
+                        }
+                    }
+                    multiply_add(a, &b, &mut sums, n, k);
+                    for (index, &reg) in accumulator.iter().enumerate() {
+                        for lane in 0..LANES {
+                            plane.rows[reg as usize][lane] =
+                                sum_bits(Scalar::F32, sums[place(lane, index)]);
+                        }
+                    }
+                },
+            );
+        }
+    }
+}
+
+/// The values of an operand of `lines` lines, with element `(mn, k)` placed by `strides`.
+fn operand(
+    shared: &[u8],
+    descriptor: Descriptor,
+    input: Scalar,
+    lines: usize,
+    strides: [usize; 2],
+) -> Vec<f64> {
+    let mut values = vec![0.0; lines * 32 / input.size()];
+    let along = strides[usize::from(!descriptor.mn_major)];
+    descriptor.chunks(0..lines as u32, |mn, k, address| {
+        let chunk = &shared[address as usize..][..16];
+        let places = values[mn as usize * strides[0] + k as usize * strides[1]..]
+            .iter_mut()
+            .step_by(along);
+        let halves = chunk
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&bytes| u64::from(u16::from_le_bytes(bytes)));
+        let words = chunk
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&bytes| u64::from(u32::from_le_bytes(bytes)));
+        match input {
+            Scalar::F16 => places
+                .zip(halves)
+                .for_each(|(to, bits)| *to = Scalar::F16.decode(bits)),
+            Scalar::Bf16 => places
+                .zip(halves)
+                .for_each(|(to, bits)| *to = Scalar::Bf16.decode(bits)),
+            _ => places
+                .zip(words)
+                .for_each(|(to, bits)| *to = Scalar::Tf32.decode(bits)),
+        }
+    });
+    values
+}

@@ -1,0 +1,300 @@
+//! A kernel in the form that the machine runs: a flat list of instructions on numbered rows.
+
+use std::ops::Range;
+
+use cubecl_ir::settings::Dim3;
+
+use crate::{
+    lanes::{Reg, Row},
+    scalar::{Combine, Scalar},
+};
+
+/// Where dynamic shared memory starts: the driver keeps the first KiB of every cube.
+pub const SHARED_START: u32 = 1024;
+
+/// A global address is `(buffer + 1) << BUFFER_SHIFT | BUFFER_ORIGIN`, plus the offset. Even a
+/// wild or negative offset then still names the buffer that it was meant for.
+pub const BUFFER_SHIFT: u32 = 48;
+/// See [`BUFFER_SHIFT`].
+pub const BUFFER_ORIGIN: u64 = 1 << 47;
+
+/// A shared address that `mapa` made holds its cube's rank, plus one, from this bit up.
+pub const RANK_SHIFT: u32 = 24;
+
+/// The high half of a shared pointer that PTX made from a bare address.
+pub const ANY_ALLOCATION: u32 = u32::MAX;
+
+/// Marks the address of a barrier that belongs to one unit and is not in shared memory.
+pub const LOCAL_BARRIER: u32 = 1 << 31;
+
+/// The high half of a tensor map's address. The low half is its argument's position.
+pub const TENSOR_MAP_TAG: u32 = 0xFFFF_FFFF;
+
+/// An index into [`Program::sites`].
+pub type Site = u32;
+
+pub struct Program {
+    pub name: String,
+    pub code: Vec<Instr>,
+    pub operands: Vec<Reg>,
+    /// The values of the first rows, which nothing writes.
+    pub constants: Vec<u32>,
+    /// The rows of PTX's named registers, which keep their place for the whole kernel.
+    pub named: Range<Reg>,
+    pub rows: usize,
+    pub cube_dim: Dim3,
+    pub cluster_dim: Dim3,
+    pub shared: Vec<SharedAllocation>,
+    /// What the kernel does with each of its buffers and tensor maps.
+    pub arguments: Vec<Usage>,
+    /// Source lines. The first is empty, and stands for none.
+    pub sites: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub read: bool,
+    pub written: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct SharedAllocation {
+    pub name: String,
+    pub addresses: Range<u32>,
+    pub element_size: u32,
+    /// The stages of the ring that it holds, or 1.
+    pub stages: u32,
+}
+
+impl Program {
+    pub fn shared_size(&self) -> usize {
+        let ends = self.shared.iter().map(|all| all.addresses.end);
+        (ends.max().unwrap_or(SHARED_START) - SHARED_START) as usize
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Instr {
+    pub op: Op,
+    /// A range of [`Program::operands`]: the results, then the inputs.
+    pub operands: Range<u32>,
+    pub outs: u32,
+    pub site: Site,
+}
+
+impl Instr {
+    #[inline(always)]
+    pub fn operands<'a>(&self, pool: &'a [Reg]) -> &'a [Reg] {
+        &pool[self.operands.start as usize..self.operands.end as usize]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Space {
+    /// Addresses are 64 bits: see [`BUFFER_SHIFT`].
+    Global,
+    /// Addresses are 32 bits. A pointer's high half is its allocation's index.
+    Shared,
+}
+
+/// What an instruction does. Each comment lists its inputs; `address` is two rows.
+#[derive(Clone, Copy, Debug)]
+pub enum Op {
+    Lanes(fn(&mut [Row], &[Reg])),
+    /// `value`: the only write that spares inactive lanes, so the one that variables use.
+    Assign,
+    /// `offset, cells..`: reads a local array at a run-time byte offset.
+    Gather {
+        cell_size: u8,
+    },
+    /// `offset, values..`: writes one. Its results are the array's cells.
+    Scatter {
+        cell_size: u8,
+    },
+
+    /// `condition`: goes to its `Else` if no lane is left.
+    If(u32),
+    /// Goes to its `EndIf` if no lane is left.
+    Else(u32),
+    EndIf,
+    Loop,
+    /// `condition`: goes to its `EndLoop` if no lane is left.
+    While(u32),
+    /// Goes back to the start of the loop.
+    Repeat(u32),
+    EndLoop,
+    Return,
+    Unreachable,
+
+    Special(Special),
+    /// `offset`: reads the launch's scalars and shapes.
+    Info {
+        cell_size: u8,
+    },
+    /// `address`
+    Load {
+        space: Space,
+        cell_size: u8,
+    },
+    /// `address, values..`
+    Store {
+        space: Space,
+        cell_size: u8,
+    },
+    /// `address, value`, and for a compare-and-swap the value to compare with.
+    Atomic(Space, Scalar, Combine),
+
+    /// `value, lane`
+    Shuffle,
+    /// `condition`
+    Ballot,
+    /// `value`
+    Reduce(Scalar, Combine, Prefix),
+
+    Sync(SyncOp),
+    Barrier(BarrierOp),
+    Copy(CopyOp),
+    Matrix(MatrixOp),
+    Wgmma(WgmmaOp),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Special {
+    UnitPos,
+    CubePos(u8),
+    CubeCount(u8),
+    ClusterRank,
+    /// The low half of a buffer's address.
+    BufferStart(u32),
+}
+
+/// The lanes that a plane reduction covers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Prefix {
+    All,
+    Inclusive,
+    Exclusive,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum SyncOp {
+    Plane,
+    /// `id, units`: arrives on a named barrier. No units means the whole cube.
+    Arrive,
+    /// Waits for the named barrier of the last `Arrive`.
+    Wait,
+    /// A `relaxed` arrival orders only the barrier initialisations that were fenced.
+    ClusterArrive {
+        relaxed: bool,
+    },
+    ClusterWait,
+    ProxyFence,
+    BarrierInitFence,
+    SetRegisters {
+        count: u16,
+        increase: bool,
+    },
+}
+
+/// The first input of each is the mbarrier's shared address.
+#[derive(Clone, Copy, Debug)]
+pub enum BarrierOp {
+    /// `count`
+    Init,
+    Invalidate,
+    /// Fails on another cube's address, which only the `.shared::cluster` forms may take.
+    AssertLocal,
+    /// `bytes`
+    Expect,
+    /// `count`: gives the phase, as a token.
+    Arrive,
+    /// Ties the unit's earlier cp.async copies to the phase; `.noinc` also `counts` as an arrival.
+    ArriveOnCopies {
+        counts: bool,
+    },
+    /// `parity`
+    Wait,
+    /// `parity`: gives whether a wait would pass.
+    Test,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum CopyOp {
+    /// `destination, address, size, source size`. Only cp.async itself is `aligned`.
+    Async {
+        aligned: bool,
+    },
+    CommitAsync,
+    WaitAsync(u32),
+    /// `destination, barrier, multicast mask, address, size`
+    BulkLoad {
+        multicast: bool,
+    },
+    /// `destination, barrier, multicast mask, map address, coordinates..`, innermost first.
+    TensorLoad {
+        multicast: bool,
+    },
+    /// `source, map address, coordinates..`
+    TensorStore {
+        add: bool,
+    },
+    CommitStores,
+    WaitStores(u32),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum MatrixOp {
+    /// `shared address`: ldmatrix.
+    Load { transposed: bool },
+    /// `shared address, registers..`: stmatrix.
+    Store { transposed: bool },
+    /// `a.., b.., c..`: mma.sync of shape m16n8 with 32 bytes of K.
+    Mma { a: Scalar, b: Scalar, sum: Scalar },
+    /// `address, stride`: the wmma load.
+    LoadFragment(Space, Fragment),
+    /// `address, stride, cells..`: the wmma store.
+    StoreFragment(Space, Fragment),
+    /// `a.., b.., c..`: the wmma product.
+    MultiplyFragments { shape: [u8; 3], types: [Scalar; 3] },
+}
+
+/// A wmma fragment, whose layout is ours to choose: element `i`, counted along the rows, is in
+/// cell `i / 32` of lane `i % 32`.
+#[derive(Clone, Copy, Debug)]
+pub struct Fragment {
+    pub rows: u8,
+    pub columns: u8,
+    pub element_size: u8,
+    /// The layout in memory.
+    pub column_major: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum WgmmaOp {
+    Fence,
+    /// `A's descriptor, B's descriptor, keep`. Its results are the accumulator.
+    Multiply(WgmmaForm),
+    Commit,
+    Wait(u32),
+    /// `register`: ordinary code is about to read or write a named register.
+    Touch,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WgmmaForm {
+    pub input: Scalar,
+    pub negate: bool,
+    /// Whether A and B are MN-major.
+    pub transposed: [bool; 2],
+}
+
+impl Op {
+    /// Whether the instruction can be dropped when nothing uses its results.
+    pub fn is_pure(self) -> bool {
+        use Op::*;
+        matches!(
+            self,
+            Lanes(_) | Assign | Gather { .. } | Scatter { .. } | Special(_) | Info { .. }
+        ) || matches!(self, Load { .. } | Shuffle | Ballot | Reduce(..))
+    }
+}
