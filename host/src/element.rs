@@ -3,8 +3,9 @@
 use half::{bf16, f16};
 use tilefeed_core::DType;
 
+/// The element that `bytes` start with.
 #[inline]
-pub(crate) fn decode(dtype: DType, bytes: &[u8]) -> f64 {
+pub fn decode(dtype: DType, bytes: &[u8]) -> f64 {
     fn array<const N: usize>(bytes: &[u8]) -> [u8; N] {
         std::array::from_fn(|i| bytes[i])
     }
@@ -17,8 +18,9 @@ pub(crate) fn decode(dtype: DType, bytes: &[u8]) -> f64 {
     }
 }
 
+/// Writes `value`, [rounded](round), to the start of `bytes`.
 #[inline]
-pub(crate) fn encode(dtype: DType, value: f64, bytes: &mut [u8]) {
+pub fn encode(dtype: DType, value: f64, bytes: &mut [u8]) {
     match dtype {
         DType::F64 => bytes[..8].copy_from_slice(&value.to_le_bytes()),
         DType::F32 => bytes[..4].copy_from_slice(&(value as f32).to_le_bytes()),

@@ -4,6 +4,6 @@ mod element;
 mod matrix;
 mod reference;
 
-pub use element::round;
+pub use element::{decode, encode, round};
 pub use matrix::{DeviceMatrix, HostMatrix, LengthError, ReadError};
 pub use reference::{Coverage, Mismatch, Reference, Tolerance, Verdict};
