@@ -1,1 +1,55 @@
-//! The tilefeed command line.
+//! The `tilefeed` command line, as a library.
+//!
+//! A program that links a strategy crate and calls [`main`] is the whole command line with that
+//! strategy in it:
+//!
+//! ```no_run
+//! // use my_loader as _;
+//!
+//! fn main() -> std::process::ExitCode {
+//!     tilefeed_cli::main()
+//! }
+//! ```
+
+#![allow(clippy::needless_doctest_main, reason = "`main` is the example")]
+
+mod args;
+mod commands;
+mod error;
+mod files;
+mod limits;
+pub mod nvrtc;
+mod output;
+mod progress;
+mod target;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use error::Error;
+
+/// GPU matrix multiplication with plug-in tile loaders.
+#[derive(Parser)]
+#[command(name = "tilefeed", version, after_help = EXAMPLE)]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+}
+
+const EXAMPLE: &str = "Example:
+  tilefeed run --shape 1024x1024x1024 --dtype bf16 --verify
+
+Exit status: 0; 1 for a failed verification or check; 2 for bad usage or input, or no valid plan.";
+
+/// Runs the command that the process's arguments name, with every linked strategy and role rule.
+pub fn main() -> ExitCode {
+    match Cli::parse().command.run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is_closed_pipe() => ExitCode::SUCCESS,
+        Err(error) => {
+            progress::stderr(format_args!("error: {error}"));
+            error.status()
+        }
+    }
+}

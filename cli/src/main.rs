@@ -1,3 +1,5 @@
 //! The `tilefeed` binary.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    tilefeed_cli::main()
+}

@@ -1,0 +1,9 @@
+//! Groups of options that several commands share.
+
+mod device;
+mod problem;
+mod selection;
+
+pub use device::DeviceArgs;
+pub use problem::{DEFAULT_DTYPE, ProblemArgs, float_dtype};
+pub use selection::SelectionArgs;

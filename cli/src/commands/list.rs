@@ -1,0 +1,43 @@
+//! `tilefeed list`.
+
+use serde_json::json;
+use tilefeed::{Engine, Plugins};
+
+use crate::Error;
+use crate::output::{self, outln};
+
+/// List the strategies, role rules and engines that are linked into this program
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  tilefeed list --json")]
+pub struct Args {
+    /// Print one JSON document
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> Result<(), Error> {
+    let plugins = Plugins::linked().map_err(tilefeed::Error::from)?;
+    let (strategies, roles) = (plugins.strategies().iter(), plugins.roles().iter());
+    if args.json {
+        let strategies = strategies.map(|strategy| {
+            json!({ "name": strategy.name(), "version": strategy.version(), "multicast": strategy.can_multicast() })
+        });
+        let roles = roles.map(
+            |role| json!({ "name": role.name(), "load_only_planes": role.has_load_only_planes() }),
+        );
+        return output::json(&json!({
+            "strategies": Vec::from_iter(strategies),
+            "roles": Vec::from_iter(roles),
+            "engines": Engine::ALL.map(|engine| json!({ "name": engine.name() })),
+        }));
+    }
+    section("strategies", strategies.map(|strategy| strategy.name()))?;
+    section("roles", roles.map(|role| role.name()))?;
+    section("engines", Engine::ALL.into_iter().map(Engine::name))
+}
+
+fn section(title: &str, mut names: impl Iterator<Item = &'static str>) -> Result<(), Error> {
+    outln!("{title}:")?;
+    names.try_for_each(|name| outln!("  {name}"))
+}

@@ -1,0 +1,33 @@
+//! The commands, one to a file. Each has its `Args`, whose doc comment is its help, and a `run`.
+
+mod completions;
+mod devices;
+mod inspect;
+mod list;
+mod pack;
+mod run;
+
+use crate::Error;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    Run(run::Args),
+    List(list::Args),
+    Devices(devices::Args),
+    Inspect(inspect::Args),
+    Pack(pack::Args),
+    Completions(completions::Args),
+}
+
+impl Command {
+    pub fn run(self) -> Result<(), Error> {
+        match self {
+            Self::Run(args) => run::run(args),
+            Self::List(args) => list::run(args),
+            Self::Devices(args) => devices::run(args),
+            Self::Inspect(args) => inspect::run(args),
+            Self::Pack(args) => pack::run(args),
+            Self::Completions(args) => completions::run(args),
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! `tilefeed run`.
+
+mod job;
+mod report;
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use tilefeed::host::{Coverage, DeviceMatrix, HostMatrix, Reference, Tolerance, Verdict};
+use tilefeed::{DType, Layout, Matmul, Plan, Registry, Shape};
+
+use crate::args::{DeviceArgs, SelectionArgs, float_dtype};
+use crate::files::Destination;
+use crate::target::Target;
+use crate::{Error, limits, progress};
+use job::Job;
+use report::Report;
+
+/// Multiply two matrices: alpha * A B + beta * C + bias
+///
+/// A matrix is x.npy or model.safetensors:tensor.name. Batches and vectors follow numpy.matmul.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tilefeed run a.npy b.npy -o c.npy --verify
+  tilefeed run x.npy model.safetensors:lm_head.weight --transpose-b --dtype bf16 -o logits.npy
+  tilefeed run --shape 1024x1024x1024 --dtype bf16 --verify")]
+pub struct Args {
+    /// The left matrix, M rows by K columns
+    #[arg(required_unless_present = "shape")]
+    a: Option<PathBuf>,
+    /// The right matrix, K rows by N columns
+    #[arg(required_unless_present = "shape")]
+    b: Option<PathBuf>,
+    /// Save the result as .npy (bf16 as f32) or .safetensors
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Multiply seeded random operands of MxNxK or BxMxNxK, in place of files
+    #[arg(long, conflicts_with_all = ["a", "b", "transpose_a", "transpose_b"])]
+    shape: Option<Shape>,
+    /// With --shape: rr, rc, cr or cc, for A then B being row- or column-major [default: rc]
+    #[arg(long, conflicts_with = "a")]
+    layout: Option<Layout>,
+    /// A is stored K by M
+    #[arg(long)]
+    transpose_a: bool,
+    /// B is stored N by K, as a linear layer's weight is
+    #[arg(long)]
+    transpose_b: bool,
+    /// Convert A and B to f64, f32, f16 or bf16 [default: the files' type; bf16 with --shape]
+    #[arg(long, value_name = "T", value_parser = float_dtype)]
+    dtype: Option<DType>,
+    /// The result's type, such as f32 from 16-bit operands [default: the operands' type]
+    #[arg(long, value_name = "T", value_parser = float_dtype)]
+    out_dtype: Option<DType>,
+    /// The factor of the product
+    #[arg(long, value_name = "X", default_value_t = 1.0, allow_hyphen_values = true, value_parser = finite)]
+    alpha: f64,
+    /// The factor of C
+    #[arg(long, value_name = "X", requires = "c", allow_hyphen_values = true, value_parser = finite)]
+    beta: Option<f64>,
+    /// A matrix to add, times --beta
+    #[arg(long, value_name = "FILE", requires = "beta")]
+    c: Option<PathBuf>,
+    /// A vector to add to each row, or anything else that broadcasts to the result
+    #[arg(long, value_name = "FILE")]
+    bias: Option<PathBuf>,
+    /// A is int8, and these are its scales: one, or one for each of the M rows
+    #[arg(long, value_name = "FILE")]
+    scale_a: Option<PathBuf>,
+    /// B is int8, and these are its scales: one, or one for each of the N columns
+    #[arg(long, value_name = "FILE")]
+    scale_b: Option<PathBuf>,
+    /// Check every element against an f64 reference
+    #[arg(long)]
+    verify: bool,
+    /// Print one JSON document
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    device: DeviceArgs,
+    #[command(flatten)]
+    selection: SelectionArgs,
+}
+
+pub fn run(args: Args) -> Result<(), Error> {
+    let registry = args.selection.registry()?;
+    let job = Job::new(&args)?;
+    let destination = args.output.as_deref().map(Destination::new).transpose()?;
+    if let Some(destination) = &destination {
+        job.files().try_for_each(|file| destination.spare(file))?;
+    }
+
+    let geometry = job.geometry();
+    let problem = geometry.problem()?;
+    let (target, plan) = args.device.open(|target| {
+        let plan = registry.choose(&target.device, &problem)?;
+        limits::check_product(target, &geometry, &problem, &plan, args.verify)?;
+        Ok(plan)
+    })?;
+
+    let mut tensors = progress::during("reading the operands", || job.load())?;
+    let multiplying = format_args!("multiplying on {target}");
+    let time = progress::during(multiplying, || {
+        multiply(&target, &registry, &plan, &mut tensors)
+    })?;
+    let verdict = (args
+        .verify
+        .then(|| progress::during("verifying", || verify(&tensors, &plan))))
+    .transpose()?;
+    warn_of_overflow(&tensors.out);
+
+    let wrong = verdict.as_ref().filter(|verdict| verdict.wrong > 0);
+    let destination = destination.filter(|_| wrong.is_none());
+    if let Some(destination) = &destination {
+        progress::during("saving", || {
+            destination.save(&tensors.out, job.result_shape())
+        })?;
+    }
+    let report = Report {
+        target: &target,
+        problem: &problem,
+        plan,
+        time,
+        verdict: verdict.as_ref(),
+        shape: job.result_shape(),
+        saved: args
+            .output
+            .as_deref()
+            .zip(destination.map(|file| file.saved_as(problem.out.dtype))),
+    };
+    let printed = if args.json {
+        report.print_json()
+    } else {
+        report.print()
+    };
+    // A wrong result is a failure even if nobody read the report.
+    wrong.map_or(printed, |verdict| {
+        Err(Error::Failed(format!(
+            "verification failed, and nothing was saved: {verdict}"
+        )))
+    })
+}
+
+/// Fills `tensors.out`, and returns the time from the launch until the result was back.
+fn multiply(
+    target: &Target,
+    registry: &Registry,
+    plan: &Plan,
+    tensors: &mut Matmul<HostMatrix>,
+) -> Result<Duration, Error> {
+    let client = &target.client;
+    let uploaded = tensors.map(|tensor| tensor.upload(client));
+    let matmul = uploaded.map(DeviceMatrix::matrix);
+    let start = Instant::now();
+    registry.launch_plan(client, &matmul, plan)?;
+    tensors.out = uploaded.out.download(client)?;
+    Ok(start.elapsed())
+}
+
+fn verify(tensors: &Matmul<HostMatrix>, plan: &Plan) -> Result<Verdict, Error> {
+    let reference = Reference::new(&tensors.map(|tensor| tensor), Coverage::All)?;
+    Ok(reference.check(&tensors.out, Tolerance::Rounding { tf32: plan.tf32 }))
+}
+
+/// Ordinary sums outgrow f16, and the infinity that they become is rightly rounded, so it verifies.
+fn warn_of_overflow(out: &HostMatrix) {
+    if out.geometry().dtype == DType::F16 {
+        let mut count = 0;
+        out.for_each(|value| count += usize::from(value.is_infinite()));
+        if count > 0 {
+            progress::note(format_args!(
+                "{count} elements of the result are infinite; f16 ends at 65504, so try --out-dtype f32"
+            ));
+        }
+    }
+}
+
+fn finite(text: &str) -> Result<f64, &'static str> {
+    let number = text.parse().ok().filter(|number: &f64| number.is_finite());
+    number.ok_or("expected a finite number, such as 0.5")
+}

@@ -1,0 +1,91 @@
+//! What `run` says of a product that it has computed.
+
+use std::path::Path;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use tilefeed::host::Verdict;
+use tilefeed::{DType, Plan, Problem, Shape};
+
+use crate::Error;
+use crate::output::{self, outln};
+use crate::target::Target;
+
+pub struct Report<'a> {
+    pub target: &'a Target,
+    pub problem: &'a Problem,
+    pub plan: Plan,
+    pub time: Duration,
+    pub verdict: Option<&'a Verdict>,
+    pub shape: &'a [usize],
+    /// The file, and the type that it holds.
+    pub saved: Option<(&'a Path, DType)>,
+}
+
+impl Report<'_> {
+    pub fn print(&self) -> Result<(), Error> {
+        let Self {
+            target,
+            problem,
+            plan,
+            time,
+            shape,
+            ..
+        } = self;
+        outln!("device   {target}")?;
+        outln!("problem  {} {}", Shape::of(problem), problem.dtype)?;
+        outln!("plan     {plan}")?;
+        outln!("time     {time:.2?}, compiling the kernel and reading back included")?;
+        if let Some(verdict) = self.verdict {
+            let word = if verdict.wrong == 0 {
+                "passed"
+            } else {
+                "FAILED"
+            };
+            outln!("verify   {word} against an f64 reference: {verdict}")?;
+        }
+        let dtype = problem.out.dtype;
+        match self.saved {
+            Some((path, saved)) => outln!(
+                "result   {shape:?} {dtype}, saved as {saved} in {}",
+                path.display()
+            ),
+            None => outln!("result   {shape:?} {dtype}, not saved"),
+        }
+    }
+
+    pub fn print_json(&self) -> Result<(), Error> {
+        #[derive(Serialize)]
+        struct Document<'a> {
+            #[serde(flatten)]
+            target: &'a Target,
+            problem: Shape,
+            dtype: DType,
+            plan: Plan,
+            time_s: f64,
+            verify: Option<Value>,
+            result: Value,
+        }
+        let verify = self.verdict.map(|verdict| {
+            json!({
+                "passed": verdict.wrong == 0,
+                "checked": verdict.checked,
+                "wrong": verdict.wrong,
+                "max_error": verdict.max_error,
+                "relative_error": verdict.relative_error,
+                "share_of_bound": verdict.share_of_bound,
+            })
+        });
+        let file = self.saved.map(|(path, _)| path.to_string_lossy());
+        output::json(&Document {
+            target: self.target,
+            problem: Shape::of(self.problem),
+            dtype: self.problem.dtype,
+            plan: self.plan,
+            time_s: self.time.as_secs_f64(),
+            verify,
+            result: json!({ "shape": self.shape, "dtype": self.problem.out.dtype, "file": file }),
+        })
+    }
+}

@@ -1,0 +1,90 @@
+//! What can be wrong with a file, and how to put it right.
+
+use std::{io, path::PathBuf};
+
+use safetensors::SafeTensorError;
+use tilefeed::host::LengthError;
+use tilefeed::{DType, TensorError};
+
+use super::{Element, packed};
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {fault}", path.display())]
+pub struct Error {
+    pub path: PathBuf,
+    pub fault: Fault,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("this is a folder or a pipe; name a .npy or .safetensors file")]
+    NotAFile,
+    #[error(
+        "these {bytes} bytes are neither a .npy nor a .safetensors file; write one with numpy.save"
+    )]
+    UnknownFormat { bytes: usize },
+    #[error(
+        "this is a zip archive or a pickle (.npz, .pt), which is never loaded; save the matrix as .npy or .safetensors"
+    )]
+    Archive,
+    #[error(
+        "the header describes a file of {needs} bytes, but there are {has}; save or download it again"
+    )]
+    Length { needs: u64, has: usize },
+
+    #[error("the .npy header is damaged: {0}")]
+    NpyHeader(io::Error),
+    #[error("the header is {bytes} bytes long; the limit is {limit}")]
+    LongHeader { bytes: u64, limit: u64 },
+    #[error("the header's shape comes to more than 2^64 bytes; the file is damaged")]
+    Uncountable,
+    #[error("a .npy file holds one matrix and no names; leave out the `:name`")]
+    NameInNpy,
+    #[error(
+        "it holds pickled Python objects, which are never loaded; save `array.astype(numpy.float32)`"
+    )]
+    Pickled,
+    #[error(
+        "its elements are raw bytes, as NumPy saves bfloat16; save it as float32, or in a .safetensors file"
+    )]
+    RawElements,
+    #[error("its elements are {0}, which cannot be multiplied; save it as float32")]
+    NotReal(String),
+
+    #[error("the .safetensors header is damaged: {0}")]
+    Safetensors(#[from] SafeTensorError),
+    #[error("it holds no tensors")]
+    NoTensors,
+    #[error("it holds {count} tensors; name one as FILE:NAME, such as {some}")]
+    NeedsName { count: usize, some: String },
+    #[error("it has no tensor {name:?}; the nearest names are {near}")]
+    NoSuchTensor { name: String, near: String },
+
+    #[error("it is packed in format version {0:?}, and this tilefeed reads version {known}; upgrade, or pack the weight again", known = packed::VERSION)]
+    PackedVersion(String),
+    #[error("its `{0}` metadata is missing or does not fit the tensor; pack the weight again")]
+    PackedMetadata(&'static str),
+
+    #[error("it holds integers ({element}); pass --dtype {} to convert them{}", element.float(), if *element == Element::I8 { ", or --scale-a or --scale-b if they are quantized" } else { "" })]
+    Integers { element: Element },
+    #[error("it is {element}, and only an i8 matrix takes a scale")]
+    NotQuantized { element: Element },
+    #[error(
+        "the value {value:e} overflows to infinity as {dtype}; scale the data down or pass a wider --dtype"
+    )]
+    Overflow { value: f64, dtype: DType },
+
+    #[error("the output's name must end in {0}")]
+    Extension(&'static str),
+    #[error(
+        "the output would replace this input, and its other tensors with it; name another file"
+    )]
+    WouldLoseTensors,
+
+    #[error(transparent)]
+    Geometry(#[from] TensorError),
+    #[error(transparent)]
+    Short(#[from] LengthError),
+}

@@ -1,0 +1,131 @@
+//! What is too large to start on. All of it is known from shapes, before anything is allocated.
+
+use indicatif::BinaryBytes;
+use sysinfo::{MemoryRefreshKind, System};
+use tilefeed::{Engine, Geometry, Matmul, Plan, Problem};
+
+use crate::target::{Kind, Target};
+
+/// A job that is past a limit.
+#[derive(Debug, thiserror::Error)]
+pub enum TooLarge {
+    #[error("a tensor of {} is too large: the device's limit for one buffer is {}", BinaryBytes(*needs), BinaryBytes(*limit))]
+    Buffer { needs: u64, limit: u64 },
+    #[error("the tensors take {}; the device's memory limit is {}", BinaryBytes(*needs), BinaryBytes(*limit))]
+    Device { needs: u64, limit: u64 },
+    #[error("this needs about {} of host memory; the limit is the {} that is available", BinaryBytes(*needs), BinaryBytes(*limit))]
+    Host { needs: u64, limit: u64 },
+    #[error(
+        "this is {needs:.2e} multiply-adds in whole tiles; the simulator's limit on the {engine} engine is {limit:.2e}"
+    )]
+    Work {
+        needs: f64,
+        limit: f64,
+        engine: Engine,
+    },
+}
+
+/// The most multiply-adds that the simulator is asked for: some minutes' work on a laptop.
+fn simulated_work_limit(engine: Engine) -> f64 {
+    2f64.powi(match engine {
+        Engine::Unit => 34,
+        Engine::Mma | Engine::Wgmma => 37,
+    })
+}
+
+/// Bytes of a tensor's buffer.
+pub fn bytes(tensor: &Geometry) -> u64 {
+    (tensor.span() as u64).saturating_mul(tensor.dtype.size().into())
+}
+
+/// Checks that a product fits the device, and its copies the host; with its f64 reference too, if
+/// it is `verified`.
+pub fn check_product(
+    target: &Target,
+    matmul: &Matmul<Geometry>,
+    problem: &Problem,
+    plan: &Plan,
+    verified: bool,
+) -> Result<(), TooLarge> {
+    let product = |factors: &[u32]| {
+        factors
+            .iter()
+            .fold(1u64, |all, &factor| all.saturating_mul(factor.into()))
+    };
+    let &Problem {
+        batches, m, n, k, ..
+    } = problem;
+
+    let mut buffers = Vec::new();
+    matmul.map(|tensor| buffers.push(bytes(tensor)));
+    if plan.split_k > 1 {
+        buffers.push(product(&[
+            plan.split_k,
+            batches,
+            m,
+            n,
+            problem.dtype.accumulator().size(),
+        ]));
+    }
+    let (largest, total) = (buffers.iter().copied().fold(0, u64::max), sum(&buffers));
+    let memory = &target.device.properties().memory;
+    if largest > memory.max_page_size {
+        return Err(TooLarge::Buffer {
+            needs: largest,
+            limit: memory.max_page_size,
+        });
+    }
+    if let Some(limit) = memory.max_memory().filter(|&limit| total > limit) {
+        return Err(TooLarge::Device {
+            needs: total,
+            limit,
+        });
+    }
+
+    if target.kind == Kind::Simulator {
+        let padded = [
+            (m, plan.tile.m),
+            (n, plan.tile.n),
+            (k, plan.tile.k),
+            (batches, 1),
+        ];
+        let padded =
+            padded.map(|(extent, tile)| f64::from(extent.div_ceil(tile)) * f64::from(tile));
+        let (needs, limit) = (padded.iter().product(), simulated_work_limit(plan.engine));
+        if needs > limit {
+            return Err(TooLarge::Work {
+                needs,
+                limit,
+                engine: plan.engine,
+            });
+        }
+    }
+
+    // A transfer stages two copies of its buffer. The reference holds two f64 for each element of
+    // the output, and one batch of B.
+    let device = if target.kind == Kind::Gpu { 0 } else { total };
+    let reference = match verified {
+        true => sum(&[product(&[batches, m, n, 16]), product(&[n, k, 8])]),
+        false => 0,
+    };
+    check_host(sum(&[total, largest, largest, device, reference]))
+}
+
+/// Checks that the host, or the container that this runs in, can give `needs` bytes.
+pub fn check_host(needs: u64) -> Result<(), TooLarge> {
+    let mut system = System::new();
+    system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+    let container = system.cgroup_limits().map_or(u64::MAX, |limits| {
+        limits.total_memory.saturating_sub(limits.rss)
+    });
+    let limit = system.available_memory().min(container);
+    // A system that does not say how much it has reports none.
+    if needs > limit && system.total_memory() > 0 {
+        return Err(TooLarge::Host { needs, limit });
+    }
+    Ok(())
+}
+
+fn sum(bytes: &[u64]) -> u64 {
+    bytes.iter().copied().fold(0, u64::saturating_add)
+}
