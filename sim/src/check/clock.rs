@@ -26,22 +26,32 @@ const TRACKS: [Track; 5] = [
 ];
 
 /// Counters that belong to no single unit. Planes are numbered across the cluster.
+///
+/// `Waits` and `Phases` say only that something has happened, and so travel with a copy's
+/// completion too. The others also make memory visible, which takes a release.
 #[derive(Clone, Copy, Debug)]
 pub enum Mark {
     /// The barrier waits that a plane has passed.
     Waits(usize),
-    /// The finished wgmmas of the warpgroup that starts at this plane.
-    Wgmmas(usize),
     /// The completed phases of a barrier.
     Phases(usize),
+    /// The finished wgmmas of the warpgroup that starts at this plane.
+    Wgmmas(usize),
+    /// The phases of a barrier whose bulk loads are visible.
+    Loads(usize),
 }
 
+/// The lists that a clock keeps its marks in.
+const EVENTS: usize = 0;
+const MEMORY: usize = 1;
+
 impl Mark {
-    fn index(self) -> usize {
+    fn place(self) -> (usize, usize) {
         match self {
-            Mark::Waits(plane) => 3 * plane,
-            Mark::Wgmmas(plane) => 3 * plane + 1,
-            Mark::Phases(barrier) => 3 * barrier + 2,
+            Mark::Waits(plane) => (EVENTS, 2 * plane),
+            Mark::Phases(barrier) => (EVENTS, 2 * barrier + 1),
+            Mark::Wgmmas(plane) => (MEMORY, 2 * plane),
+            Mark::Loads(barrier) => (MEMORY, 2 * barrier + 1),
         }
     }
 }
@@ -51,7 +61,7 @@ impl Mark {
 pub struct Clock {
     /// For each track and plane, each lane's time.
     units: [Vec<Row>; TRACKS.len()],
-    marks: Vec<u32>,
+    marks: [Vec<u32>; 2],
 }
 
 fn join_into(into: &mut [u32], from: &[u32]) {
@@ -66,24 +76,31 @@ fn join_rows(into: &mut Vec<Row>, from: &[Row]) {
     join_into(into.as_flattened_mut(), from.as_flattened());
 }
 
+fn join_marks(into: &mut Vec<u32>, from: &[u32]) {
+    into.resize(into.len().max(from.len()), 0);
+    join_into(into, from);
+}
+
 impl Clock {
     pub fn join(&mut self, other: &Clock) {
         for (into, from) in self.units.iter_mut().zip(&other.units) {
             join_rows(into, from);
         }
-        self.marks
-            .resize(self.marks.len().max(other.marks.len()), 0);
-        join_into(&mut self.marks, &other.marks);
+        for (into, from) in self.marks.iter_mut().zip(&other.marks) {
+            join_marks(into, from);
+        }
     }
 
     pub fn mark(&self, mark: Mark) -> u32 {
-        self.marks.get(mark.index()).copied().unwrap_or(0)
+        let (list, index) = mark.place();
+        self.marks[list].get(index).copied().unwrap_or(0)
     }
 
     pub fn raise_mark(&mut self, mark: Mark, to: u32) {
-        let index = mark.index();
-        self.marks.resize(self.marks.len().max(index + 1), 0);
-        self.marks[index] = self.marks[index].max(to);
+        let (list, index) = mark.place();
+        let marks = &mut self.marks[list];
+        marks.resize(marks.len().max(index + 1), 0);
+        marks[index] = marks[index].max(to);
     }
 
     pub fn raise(&mut self, track: Track, plane: usize, lanes: Mask, to: impl Fn(usize) -> u32) {
@@ -164,6 +181,14 @@ impl View {
             clock.raise(track, self.plane, lanes, |lane| {
                 self.own[track as usize][lane]
             });
+        }
+    }
+
+    /// Adds to `clock` what `lanes` know to have happened, but none of their memory: all that a
+    /// copy which they start can pass on.
+    pub fn precede(&self, lanes: Mask, clock: &mut Clock) {
+        for known in self.clocks(lanes) {
+            join_marks(&mut clock.marks[EVENTS], &known.marks[EVENTS]);
         }
     }
 

@@ -89,7 +89,7 @@ pub fn order(view: &View, access: &Stamp, earlier: &Stamp) -> Result<(), bool> {
         Agent::Unit | Agent::Atomic => return generic(Track::Access, Track::FencedAccess),
         Agent::Copy => return generic(Track::Copy, Track::FencedCopy),
         Agent::BulkStore => knows(Track::Store),
-        Agent::BulkLoad(barrier) => marked(Mark::Phases(barrier.into())),
+        Agent::BulkLoad(barrier) => marked(Mark::Loads(barrier.into())),
         Agent::Wgmma(group) => marked(Mark::Wgmmas(group.into())),
         Agent::Barrier => false,
     };

@@ -38,7 +38,7 @@ pub struct Barrier {
     pub loads: Vec<Load>,
     /// The cp.async copies that the phase waits for, and whether they counted as arrivals.
     copies: Vec<(Stamp, bool)>,
-    arrivals: Clock,
+    pub arrivals: Clock,
     /// What a wait on the last completed phase acquires.
     released: Clock,
     /// The waits that passed during this phase: plane, its count of waits, and site.
@@ -101,7 +101,9 @@ impl Cluster<'_> {
                     self.arrive(step, id, if counts { lanes.count_ones().into() } else { 0 })?;
                     let stamp = self.stamp(step, Agent::Copy);
                     self.barriers[id].copies.push((stamp, counts));
-                    self.planes[step.plane].view.tick();
+                    let view = &mut self.planes[step.plane].view;
+                    view.precede(lanes, &mut self.barriers[id].arrivals);
+                    view.tick();
                 }
                 _ => {
                     self.complete_if_due(id)?;
@@ -364,7 +366,9 @@ impl Cluster<'_> {
         ) = (barrier.count, 0, 0);
         barrier.passed.clear();
         barrier.released = std::mem::take(&mut barrier.arrivals);
-        barrier.released.raise_mark(Mark::Phases(id), barrier.phase);
+        for mark in [Mark::Phases(id), Mark::Loads(id)] {
+            barrier.released.raise_mark(mark, barrier.phase);
+        }
         self.progressed = true;
         Ok(())
     }

@@ -97,6 +97,9 @@ impl Cluster<'_> {
                     self.witness(self.barriers[id].cube, &chunk, &stamp, Direction::Write)?;
                 }
                 let barrier = &mut self.barriers[id];
+                self.planes[step.plane]
+                    .view
+                    .precede(step.mask, &mut barrier.arrivals);
                 barrier.issued_bytes += tile.shared.len() as u64;
                 barrier.loads.push(Load {
                     tile: tile.clone(),
