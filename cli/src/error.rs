@@ -2,7 +2,8 @@
 
 use std::{io, path::PathBuf, process::ExitCode};
 
-use tilefeed::{TensorError, host::ReadError};
+use tilefeed::{TensorError, host::ReadError, measure::WorkloadError};
+use tilefeed_benches::ShapesError;
 
 use crate::limits::TooLarge;
 use crate::target::{DeviceName, Unavailable};
@@ -25,6 +26,10 @@ pub enum Error {
     Tensors(#[from] TensorError),
     #[error(transparent)]
     File(#[from] files::Error),
+    #[error("cannot read the shapes in {}: {source}", path.display())]
+    Shapes { path: PathBuf, source: ShapesError },
+    #[error(transparent)]
+    Workload(#[from] WorkloadError),
     #[error(transparent)]
     TooLarge(#[from] TooLarge),
     #[error(transparent)]

@@ -3,7 +3,9 @@
 mod device;
 mod problem;
 mod selection;
+mod shapes;
 
 pub use device::DeviceArgs;
 pub use problem::{DEFAULT_DTYPE, ProblemArgs, float_dtype};
 pub use selection::SelectionArgs;
+pub use shapes::ShapeArgs;

@@ -1,5 +1,6 @@
 //! The commands, one to a file. Each has its `Args`, whose doc comment is its help, and a `run`.
 
+mod bench;
 mod completions;
 mod devices;
 mod inspect;
@@ -15,6 +16,7 @@ pub enum Command {
     List(list::Args),
     Devices(devices::Args),
     Inspect(inspect::Args),
+    Bench(bench::Args),
     Pack(pack::Args),
     Completions(completions::Args),
 }
@@ -26,6 +28,7 @@ impl Command {
             Self::List(args) => list::run(args),
             Self::Devices(args) => devices::run(args),
             Self::Inspect(args) => inspect::run(args),
+            Self::Bench(args) => bench::run(args),
             Self::Pack(args) => pack::run(args),
             Self::Completions(args) => completions::run(args),
         }

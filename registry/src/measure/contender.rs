@@ -81,6 +81,11 @@ impl<'a> Contender<'a> {
         }
     }
 
+    /// Queues the product from this thread, unverified and untimed, for a tool that watches it.
+    pub fn launch(&mut self, buffers: &Buffers) -> Result<(), Failure> {
+        (self.launch)(buffers)
+    }
+
     /// Queues a launch on each set in turn, within a window of its own timer or else of `client`'s.
     pub(super) fn run(
         &mut self,

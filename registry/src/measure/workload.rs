@@ -101,6 +101,11 @@ impl Workload {
         &self.problem
     }
 
+    /// The sets of buffers that launches take in turn.
+    pub fn sets(&self) -> &[Buffers] {
+        &self.sets
+    }
+
     /// Checks a contender's results: exactly on small integers, and within rounding on the data
     /// that it would be timed on.
     pub fn verify(&self, contender: &mut Contender) -> Result<(), Failure> {

@@ -1,0 +1,247 @@
+//! A table of shapes, as a spreadsheet saves it.
+
+use std::io::{self, Read};
+
+use csv::{ReaderBuilder, StringRecord, Trim};
+use tilefeed::{DType, Shape};
+
+use super::{Case, size};
+
+/// Tens of thousands of shapes, which is more than anyone waits for.
+const MOST_BYTES: u64 = 1 << 20;
+const DELIMITERS: [u8; 4] = *b",;\t|";
+
+/// What a shapes file holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Shapes {
+    /// One for each row, in order.
+    pub cases: Vec<Case>,
+    /// The headings of the columns that were not read.
+    pub ignored: Vec<String>,
+}
+
+/// Why a shapes file cannot be read.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message documents its variant and fields")]
+pub enum ShapesError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("it is longer than {MOST_BYTES} bytes, the limit for a shapes file")]
+    TooLong,
+    #[error("it is not UTF-8 text; save it as \"CSV UTF-8\"")]
+    NotUtf8,
+    #[error(
+        "no row has the headings m, n and k; the first should be like `name,batch,m,n,k,layout`"
+    )]
+    NoHeader,
+    #[error("there are no shapes below its headings")]
+    NoShapes,
+    #[error("line {line}: two columns give the {column}")]
+    Repeated { line: usize, column: &'static str },
+    #[error(
+        "line {line} has {cells} cells, and the headings have {headings}; quote a cell that holds a `{delimiter}`"
+    )]
+    Ragged {
+        line: usize,
+        cells: usize,
+        headings: usize,
+        delimiter: char,
+    },
+    #[error("line {line}: {column} {cell:?} {fault}")]
+    Cell {
+        line: usize,
+        column: &'static str,
+        cell: String,
+        fault: String,
+    },
+}
+
+/// Reads a CSV with the columns `m`, `n` and `k`, and perhaps `name`, `batch`, `layout` and `dtype`.
+///
+/// They may come in any order and letter case, below a title, and be set off by commas, semicolons,
+/// tabs or bars. Empty rows are skipped. A row without a layout is `rc`.
+pub fn read_shapes(file: impl Read) -> Result<Shapes, ShapesError> {
+    let mut bytes = Vec::new();
+    if file.take(MOST_BYTES + 1).read_to_end(&mut bytes)? as u64 > MOST_BYTES {
+        return Err(ShapesError::TooLong);
+    }
+    let text = String::from_utf8(bytes).map_err(|_| ShapesError::NotUtf8)?;
+
+    let below_header = |delimiter| {
+        let mut rows = rows(&text, delimiter);
+        let header =
+            rows.find(|row| ["m", "n", "k"].map(|name| row.has_heading(name)) == [true; 3])?;
+        Some((delimiter, header, rows))
+    };
+    let (delimiter, header, rows) = DELIMITERS
+        .into_iter()
+        .find_map(below_header)
+        .ok_or(ShapesError::NoHeader)?;
+    let columns = Columns::new(header, delimiter)?;
+    let cases: Vec<_> = rows
+        .map(|row| columns.case(&row))
+        .collect::<Result<_, _>>()?;
+    if cases.is_empty() {
+        return Err(ShapesError::NoShapes);
+    }
+    let headings = columns.header.cells.iter().zip(&columns.names);
+    let ignored = headings.filter(|(heading, name)| name.is_none() && !heading.is_empty());
+    Ok(Shapes {
+        cases,
+        ignored: ignored.map(|(heading, _)| heading.into()).collect(),
+    })
+}
+
+struct Row {
+    line: usize,
+    cells: StringRecord,
+}
+
+impl Row {
+    fn has_heading(&self, name: &str) -> bool {
+        self.cells
+            .iter()
+            .any(|heading| column(heading) == Some(name))
+    }
+
+    /// How many cells there are, up to the last that is filled.
+    fn width(&self) -> usize {
+        self.cells.len()
+            - self
+                .cells
+                .iter()
+                .rev()
+                .take_while(|cell| cell.is_empty())
+                .count()
+    }
+}
+
+/// The rows that are not empty.
+fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = Row> {
+    let mut reader = ReaderBuilder::new();
+    reader
+        .delimiter(delimiter)
+        .has_headers(false)
+        .flexible(true)
+        .trim(Trim::All);
+    let records = reader.from_reader(text.as_bytes()).into_records();
+    // The reader's own line is that of the previous row's end, whatever blank lines follow it.
+    let (mut line, mut counted) = (1, 0);
+    let row = move |cells: csv::Result<StringRecord>| {
+        let cells = cells.expect("rows of any length are taken, from text in memory");
+        let after = cells
+            .position()
+            .map_or(counted, |position| position.byte() as usize);
+        let start = text.len() - text[after..].trim_start_matches(['\r', '\n']).len();
+        line += text[counted..start]
+            .replace("\r\n", "\n")
+            .matches(['\r', '\n'])
+            .count();
+        counted = start;
+        Row { line, cells }
+    };
+    records.map(row).filter(|row| row.width() > 0)
+}
+
+/// The column that a heading names.
+fn column(heading: &str) -> Option<&'static str> {
+    let letters = heading.chars().filter(|letter| letter.is_alphanumeric());
+    match letters.collect::<String>().to_lowercase().as_str() {
+        "name" | "problem" => Some("name"),
+        "batch" | "batches" | "batchsize" | "b" => Some("batch"),
+        "m" => Some("m"),
+        "n" => Some("n"),
+        "k" => Some("k"),
+        "layout" => Some("layout"),
+        "dtype" => Some("dtype"),
+        _ => None,
+    }
+}
+
+struct Columns {
+    header: Row,
+    names: Vec<Option<&'static str>>,
+    delimiter: u8,
+}
+
+impl Columns {
+    fn new(header: Row, delimiter: u8) -> Result<Self, ShapesError> {
+        let mut names = Vec::new();
+        for name in header.cells.iter().map(column) {
+            if let Some(column) = name.filter(|_| names.contains(&name)) {
+                return Err(ShapesError::Repeated {
+                    line: header.line,
+                    column,
+                });
+            }
+            names.push(name);
+        }
+        Ok(Self {
+            header,
+            names,
+            delimiter,
+        })
+    }
+
+    fn case(&self, row: &Row) -> Result<Case, ShapesError> {
+        // A stray delimiter, as in an unquoted 4,096, moves the sizes into the wrong columns.
+        let (cells, headings) = (row.width(), self.header.width());
+        if cells > headings {
+            let delimiter = self.delimiter.into();
+            return Err(ShapesError::Ragged {
+                line: row.line,
+                cells,
+                headings,
+                delimiter,
+            });
+        }
+        let size = |column| {
+            let size = self.cell(row, column, size::parse)?;
+            size.ok_or_else(|| fault(row, column, "", "is empty".into()))
+        };
+        let batch = self.cell(row, "batch", size::parse)?.unwrap_or(1);
+        let shape = Shape::new(size("m")?, size("n")?, size("k")?).batched(batch);
+        let name = |cell: &str| Ok(cell.split_whitespace().collect::<Vec<_>>().join(" "));
+        let layout = |cell: &str| cell.parse().map_err(|_| "is not rr, rc, cr or cc".into());
+        let dtype = |cell: &str| {
+            let dtype = cell
+                .parse()
+                .ok()
+                .filter(|dtype| DType::FLOATS.contains(dtype));
+            dtype.ok_or_else(|| "is not f64, f32, f16 or bf16".into())
+        };
+        Ok(Case {
+            name: self
+                .cell(row, "name", name)?
+                .unwrap_or_else(|| shape.to_string()),
+            shape,
+            layout: self.cell(row, "layout", layout)?.unwrap_or_default(),
+            dtype: self.cell(row, "dtype", dtype)?,
+        })
+    }
+
+    /// A row's value in a column, unless there is no such column or the cell is empty.
+    fn cell<T>(
+        &self,
+        row: &Row,
+        column: &'static str,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, ShapesError> {
+        let index = self.names.iter().position(|&name| name == Some(column));
+        let cell = index
+            .and_then(|index| row.cells.get(index))
+            .filter(|cell| !cell.is_empty());
+        cell.map(|cell| parse(cell).map_err(|why| fault(row, column, cell, why)))
+            .transpose()
+    }
+}
+
+fn fault(row: &Row, column: &'static str, cell: &str, fault: String) -> ShapesError {
+    ShapesError::Cell {
+        line: row.line,
+        column,
+        cell: cell.into(),
+        fault,
+    }
+}

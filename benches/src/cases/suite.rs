@@ -1,0 +1,68 @@
+//! The named sets of shapes, each a file in `suites/`.
+
+use std::{fmt, str::FromStr};
+
+use super::{Case, read_shapes};
+
+/// A named set of shapes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Suite {
+    name: &'static str,
+    csv: &'static str,
+}
+
+macro_rules! suite {
+    ($name:literal) => {
+        Suite {
+            name: $name,
+            csv: include_str!(concat!("../../suites/", $name, ".csv")),
+        }
+    };
+}
+
+/// A name that is no [`Suite`]'s.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("there is no suite `{0}`; there are {names}", names = Suite::ALL.map(Suite::name).join(", "))]
+pub struct UnknownSuite(pub String);
+
+impl Suite {
+    /// Small shapes that any device runs in seconds.
+    pub const SMOKE: Self = suite!("smoke");
+
+    /// Every suite.
+    pub const ALL: [Self; 5] = [
+        suite!("square"),
+        suite!("prefill"),
+        suite!("decode"),
+        suite!("awkward"),
+        Self::SMOKE,
+    ];
+
+    /// What `--suite` calls it.
+    pub fn name(self) -> &'static str {
+        self.name
+    }
+
+    /// Its problems.
+    pub fn cases(self) -> Vec<Case> {
+        let shapes = read_shapes(self.csv.as_bytes());
+        shapes.expect("a test reads every suite").cases
+    }
+}
+
+impl fmt::Display for Suite {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name)
+    }
+}
+
+impl FromStr for Suite {
+    type Err = UnknownSuite;
+
+    fn from_str(name: &str) -> Result<Self, UnknownSuite> {
+        let found = Self::ALL
+            .into_iter()
+            .find(|suite| suite.name.eq_ignore_ascii_case(name));
+        found.ok_or_else(|| UnknownSuite(name.into()))
+    }
+}

@@ -1,0 +1,184 @@
+//! One entrant's result on one problem.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::Serialize;
+use tilefeed::measure::{Failure, Timing};
+use tilefeed::{DType, Layout, Plan, Shape};
+use tilefeed_sim::Counters;
+
+use crate::Case;
+
+/// One entrant's result on one problem. Its fields are the keys of a result in JSON.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Row {
+    /// The case's name.
+    pub problem: String,
+    /// Its sizes.
+    pub shape: Shape,
+    /// How its operands are stored.
+    pub layout: Layout,
+    /// Its type.
+    pub dtype: DType,
+    /// The entrant's name.
+    pub name: String,
+    /// Whether it is another library.
+    pub peer: bool,
+    /// The plan that it ran, if it is ours.
+    pub plan: Option<Plan>,
+    /// Which of its kernels a peer ran.
+    pub variant: Option<String>,
+    /// Whether it has a time.
+    pub status: Status,
+    /// Why not.
+    pub reason: Option<String>,
+    /// The median time of a launch, in seconds.
+    pub median_s: Option<f64>,
+    /// The width of the middle half of the samples, as a share of the median.
+    pub spread: Option<f64>,
+    /// How many samples there were.
+    pub samples: usize,
+    /// `2 M N K` over the median, in 10^12 a second. The simulator has none.
+    pub tflop_per_s: Option<f64>,
+    /// The bytes of A, B and the output over the median, in 10^9 a second. The simulator has none.
+    pub gb_per_s: Option<f64>,
+    /// Each peer's median over this one's, so that above 1 is faster. The simulator has none.
+    pub speedup: BTreeMap<String, f64>,
+    /// What the simulator counted in one launch.
+    pub traffic: Option<Traffic>,
+}
+
+/// Whether an entrant has a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    /// It gave the right result, and was timed.
+    Ok,
+    /// It cannot serve the problem on the device.
+    Declined,
+    /// Its result is not the product.
+    Wrong,
+    /// It panicked, or the device refused its launch.
+    Failed,
+}
+
+/// What the simulator counted in one launch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Traffic {
+    /// Bytes read from global memory.
+    pub bytes_read: u64,
+    /// Bytes written to it.
+    pub bytes_written: u64,
+    /// The 32-byte sectors that those accesses touched.
+    pub sectors: u64,
+    /// Extra passes over shared memory, where units met in a bank.
+    pub bank_conflicts: u64,
+}
+
+impl From<Counters> for Traffic {
+    fn from(counters: Counters) -> Self {
+        Self {
+            bytes_read: counters.global_bytes_read,
+            bytes_written: counters.global_bytes_written,
+            sectors: counters.global_sectors_read + counters.global_sectors_written,
+            bank_conflicts: counters.bank_conflicts,
+        }
+    }
+}
+
+impl Row {
+    /// A row with no outcome yet.
+    pub(crate) fn new(case: &Case, dtype: DType, name: String) -> Self {
+        Self {
+            problem: case.name.clone(),
+            shape: case.shape,
+            layout: case.layout,
+            dtype: case.dtype.unwrap_or(dtype),
+            name,
+            peer: false,
+            plan: None,
+            variant: None,
+            status: Status::Failed,
+            reason: None,
+            median_s: None,
+            spread: None,
+            samples: 0,
+            tflop_per_s: None,
+            gb_per_s: None,
+            speedup: BTreeMap::new(),
+            traffic: None,
+        }
+    }
+
+    pub(crate) fn record(&mut self, outcome: Result<Timing, Failure>) {
+        self.status = match outcome {
+            Ok(_) => Status::Ok,
+            Err(Failure::Declined(_)) => Status::Declined,
+            Err(Failure::Wrong(_)) => Status::Wrong,
+            Err(Failure::Failed(_)) => Status::Failed,
+        };
+        match outcome {
+            Ok(timing) => {
+                self.median_s = Some(timing.median().as_secs_f64());
+                (self.spread, self.samples) = (Some(timing.spread()), timing.samples());
+            }
+            Err(failure) => self.reason = Some(failure.to_string()),
+        }
+    }
+
+    /// Works out the rates and ratios of one problem's rows.
+    pub(crate) fn add_rates(rows: &mut [Self]) {
+        let peers = rows.iter().filter(|row| row.peer);
+        let peers: Vec<_> = peers
+            .filter_map(|row| Some((row.name.clone(), row.median_s?)))
+            .collect();
+        for row in rows {
+            let Some(seconds) = row.median_s.filter(|&seconds| seconds > 0.0) else {
+                continue;
+            };
+            let Shape { batch, m, n, k } = row.shape;
+            let bytes = batch * (m * k + k * n + m * n) * row.dtype.size() as usize;
+            row.tflop_per_s = Some(row.shape.flop() / seconds / 1e12);
+            row.gb_per_s = Some(bytes as f64 / seconds / 1e9);
+            row.speedup = peers
+                .iter()
+                .map(|(peer, theirs)| (peer.clone(), theirs / seconds))
+                .collect();
+        }
+    }
+
+    /// The problem, as a heading.
+    pub(super) fn heading(&self) -> String {
+        let Self {
+            problem,
+            shape,
+            layout,
+            dtype,
+            ..
+        } = self;
+        if *problem == shape.to_string() {
+            format!("{shape} {layout} {dtype}")
+        } else {
+            format!("{problem}: {shape} {layout} {dtype}")
+        }
+    }
+
+    /// Our plan or the peer's variant, in words.
+    pub(super) fn kernel(&self) -> String {
+        let plan = self.plan.map(|plan| plan.to_string());
+        plan.or_else(|| self.variant.clone()).unwrap_or_default()
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Ok => "ok",
+            Self::Declined => "declined",
+            Self::Wrong => "wrong",
+            Self::Failed => "failed",
+        })
+    }
+}

@@ -1,0 +1,98 @@
+//! A report as CSV.
+
+use std::io::{self, Write};
+
+use super::{Report, Row, printable};
+
+type Column<'a> = (String, Box<dyn Fn(&Row) -> String + 'a>);
+
+impl Report {
+    /// Writes a row for each result, in which no name can become a spreadsheet's formula.
+    pub fn write_csv(&self, file: impl Write) -> io::Result<()> {
+        let columns = self.columns();
+        let mut writer = csv::Writer::from_writer(file);
+        writer.write_record(columns.iter().map(|(heading, _)| heading))?;
+        for row in self.rows() {
+            writer.write_record(columns.iter().map(|(_, cell)| cell(row)))?;
+        }
+        writer.flush()
+    }
+
+    fn columns(&self) -> Vec<Column<'_>> {
+        fn column<'a>(heading: &str, cell: impl Fn(&Row) -> String + 'a) -> Column<'a> {
+            (heading.into(), Box::new(cell))
+        }
+
+        let mut columns = vec![
+            column("device", |_| text(&self.device)),
+            column("problem", |row| text(&row.problem)),
+            column("batch", |row| row.shape.batch.to_string()),
+            column("m", |row| row.shape.m.to_string()),
+            column("n", |row| row.shape.n.to_string()),
+            column("k", |row| row.shape.k.to_string()),
+            column("layout", |row| row.layout.to_string()),
+            column("dtype", |row| row.dtype.to_string()),
+            column("name", |row| text(&row.name)),
+            column("peer", |row| row.peer.to_string()),
+            column("status", |row| row.status.to_string()),
+        ];
+        if self.simulated {
+            columns.extend([
+                column("bytes_read", |row| {
+                    number(row.traffic.map(|traffic| traffic.bytes_read))
+                }),
+                column("bytes_written", |row| {
+                    number(row.traffic.map(|traffic| traffic.bytes_written))
+                }),
+                column("sectors", |row| {
+                    number(row.traffic.map(|traffic| traffic.sectors))
+                }),
+                column("bank_conflicts", |row| {
+                    number(row.traffic.map(|traffic| traffic.bank_conflicts))
+                }),
+                column("simulator_s", |row| number(row.median_s)),
+            ]);
+        } else {
+            columns.extend([
+                column("median_s", |row| number(row.median_s)),
+                column("spread", |row| number(row.spread)),
+                column("samples", |row| row.samples.to_string()),
+                column("tflop_per_s", |row| number(row.tflop_per_s)),
+                column("gb_per_s", |row| number(row.gb_per_s)),
+            ]);
+        }
+        for peer in self.peers() {
+            columns.push(column(&format!("vs_{peer}"), move |row| {
+                number(row.speedup.get(peer))
+            }));
+        }
+        columns.extend([
+            column("plan", |row| text(&row.kernel())),
+            column("reason", |row| {
+                text(row.reason.as_deref().unwrap_or_default())
+            }),
+        ]);
+        columns
+    }
+}
+
+fn number(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+/// Text that a spreadsheet will not evaluate. One that splits at semicolons starts a cell after
+/// each of them, whatever the quotes say.
+fn text(text: &str) -> String {
+    let disarm = |cell: &str| match cell
+        .trim_start_matches([' ', '"'])
+        .starts_with(['=', '+', '-', '@'])
+    {
+        true => format!("'{cell}"),
+        false => cell.into(),
+    };
+    printable(text)
+        .split(';')
+        .map(disarm)
+        .collect::<Vec<_>>()
+        .join(";")
+}

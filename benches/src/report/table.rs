@@ -1,0 +1,109 @@
+//! A report as text for a terminal.
+
+use std::fmt;
+
+use super::{Report, Row, Status, bytes, figure, printable, seconds};
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "device: {}", printable(&self.device))?;
+        if self.simulated {
+            write!(
+                f,
+                "\nTimes are the simulator's own, on the CPU, and say nothing of a GPU's."
+            )?;
+        }
+        let peers = self.peers();
+        let headings = self.headings(&peers);
+        let mut widths: Vec<_> = headings
+            .iter()
+            .map(|heading| heading.chars().count())
+            .collect();
+        for row in self.rows() {
+            for (width, cell) in widths.iter_mut().zip(self.cells(row, &peers)) {
+                *width = cell.chars().count().max(*width);
+            }
+        }
+        let names = self
+            .rows()
+            .map(|row| row.name.chars().count())
+            .max()
+            .unwrap_or(0);
+        let line = |f: &mut fmt::Formatter, name: &str, cells: &[String], rest: &str| {
+            let cells = cells
+                .iter()
+                .zip(&widths)
+                .map(|(cell, &width)| format!("{cell:>width$}  "));
+            let line = format!("  {name:names$}  {}{rest}", String::from_iter(cells));
+            write!(f, "\n{}", printable(line.trim_end()))
+        };
+
+        for rows in &self.problems {
+            let Some(first) = rows.first() else { continue };
+            write!(f, "\n\n{}", printable(&first.heading()))?;
+            line(f, "", &headings, "plan")?;
+            for row in rows {
+                // A device's error may run to many lines, which JSON and CSV keep.
+                let reason = row
+                    .reason
+                    .iter()
+                    .flat_map(|reason| reason.split_whitespace());
+                let reason = reason.take(60).collect::<Vec<_>>().join(" ");
+                match row.status {
+                    Status::Ok => line(f, &row.name, &self.cells(row, &peers), &row.kernel()),
+                    Status::Declined => line(f, &row.name, &[], &format!("declined: {reason}")),
+                    status => line(
+                        f,
+                        &row.name,
+                        &[],
+                        &format!("{status}: {reason} ({})", row.kernel()),
+                    ),
+                }?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Report {
+    fn headings(&self, peers: &[&str]) -> Vec<String> {
+        let own: &[_] = match self.simulated {
+            true => &[
+                "read",
+                "written",
+                "sectors",
+                "bank conflicts",
+                "simulator's time",
+            ],
+            false => &["time", "spread", "TFLOP/s", "GB/s"],
+        };
+        let ratios = peers.iter().map(|peer| format!("vs {peer}"));
+        own.iter().map(ToString::to_string).chain(ratios).collect()
+    }
+
+    fn cells(&self, row: &Row, peers: &[&str]) -> Vec<String> {
+        let (time, traffic) = (row.median_s.map(seconds), row.traffic);
+        let own = match self.simulated {
+            true => vec![
+                traffic.map(|traffic| bytes(traffic.bytes_read)),
+                traffic.map(|traffic| bytes(traffic.bytes_written)),
+                traffic.map(|traffic| traffic.sectors.to_string()),
+                traffic.map(|traffic| traffic.bank_conflicts.to_string()),
+                time,
+            ],
+            false => vec![
+                time,
+                row.spread.map(|spread| format!("{:.1}%", spread * 100.0)),
+                row.tflop_per_s.map(figure),
+                row.gb_per_s.map(figure),
+            ],
+        };
+        let ratios = peers
+            .iter()
+            .map(|&peer| row.speedup.get(peer).map(|ratio| format!("{ratio:.2}x")));
+        own.into_iter()
+            .chain(ratios)
+            .map(|cell| cell.unwrap_or_else(|| "-".into()))
+            .collect()
+    }
+}
