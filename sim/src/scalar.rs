@@ -1,5 +1,6 @@
 //! Element types, and their bits as numbers.
 
+use cubecl_common::{e4m3, e5m2};
 use half::{bf16, f16};
 
 /// The type of one element. It fills one 32-bit cell, zero-extended, or two for 64 bits.
@@ -10,6 +11,8 @@ pub enum Scalar {
     Unsigned(u8),
     /// A signed integer of this many bytes.
     Signed(u8),
+    E4m3,
+    E5m2,
     F16,
     Bf16,
     Tf32,
@@ -23,7 +26,7 @@ impl Scalar {
 
     pub fn size(self) -> usize {
         match self {
-            Scalar::Bool => 1,
+            Scalar::Bool | Scalar::E4m3 | Scalar::E5m2 => 1,
             Scalar::Unsigned(size) | Scalar::Signed(size) => size.into(),
             Scalar::F16 | Scalar::Bf16 => 2,
             Scalar::Tf32 | Scalar::F32 => 4,
@@ -63,6 +66,8 @@ impl Scalar {
         match self {
             Scalar::Bool | Scalar::Unsigned(_) => self.truncate(bits) as f64,
             Scalar::Signed(_) => self.signed(bits) as f64,
+            Scalar::E4m3 => e4m3::from_bits(bits as u8).to_f64(),
+            Scalar::E5m2 => e5m2::from_bits(bits as u8).to_f64(),
             Scalar::F16 => f16_to_f32(bits as u32).into(),
             Scalar::Bf16 => f32::from_bits((bits as u32) << 16).into(),
             Scalar::Tf32 => f32::from_bits(bits as u32 & !0x1FFF).into(),
@@ -76,12 +81,29 @@ impl Scalar {
         match self {
             Scalar::Bool => (value != 0.0).into(),
             Scalar::Unsigned(_) | Scalar::Signed(_) => self.truncate(value as i64 as u64),
-            Scalar::F16 => f16::from_f64(value).to_bits().into(),
-            Scalar::Bf16 => bf16::from_f64(value).to_bits().into(),
+            Scalar::E4m3 => e4m3::from_f32(to_odd(value)).to_bits().into(),
+            Scalar::E5m2 => e5m2::from_f32(to_odd(value)).to_bits().into(),
+            Scalar::F16 => f16::from_f32(to_odd(value)).to_bits().into(),
+            Scalar::Bf16 => bf16::from_f32(to_odd(value)).to_bits().into(),
             Scalar::Tf32 | Scalar::F32 => (value as f32).to_bits().into(),
             Scalar::F64 => value.to_bits(),
         }
     }
+}
+
+/// Rounds to the f32 neighbour whose last bit is set, so that rounding again to a narrower type
+/// gives what rounding once would.
+fn to_odd(value: f64) -> f32 {
+    let nearest = value as f32;
+    let (kept, exact) = (f64::from(nearest).abs(), value.abs());
+    let toward_zero = nearest.to_bits() - u32::from(kept > exact);
+    f32::from_bits(toward_zero | u32::from(kept != exact))
+}
+
+/// The same from a 64-bit magnitude to f64, with more bits dropped than need be.
+pub fn integer_to_odd(magnitude: u64) -> f64 {
+    let dropped = if magnitude >> 53 == 0 { 0 } else { 0x7FF };
+    (magnitude & !dropped | u64::from(magnitude & dropped != 0) << 11) as f64
 }
 
 /// The f16 in the low half of `bits`. It has no branches, so that loops over it vectorise.

@@ -1,6 +1,5 @@
 //! Tensor maps: the rules of `cuTensorMapEncodeTiled`, and where a box's elements are.
 
-use cubecl_ir::{ElemType, FloatKind};
 use cubecl_server::{
     server::TensorMapMeta,
     tma::{OobFill, TensorMapFormat, TensorMapInterleave, TensorMapSwizzle},
@@ -52,10 +51,7 @@ impl TensorMap {
                 "im2col and interleaved maps are not modelled"
             ));
         };
-        let scalar = match meta.elem_ty {
-            ElemType::Float(FloatKind::E4M3 | FloatKind::E5M2) => Some(Scalar::Unsigned(1)),
-            element => scalar_of(element).filter(|&scalar| scalar != Scalar::Bool),
-        };
+        let scalar = scalar_of(meta.elem_ty).filter(|&scalar| scalar != Scalar::Bool);
         let scalar = scalar.ok_or_else(|| fault!(TensorMap, "no map holds {}", meta.elem_ty))?;
         let size = scalar.size() as u64;
         let span = match meta.swizzle {
@@ -131,7 +127,7 @@ impl TensorMap {
         );
         let nan_fill = meta.oob_fill == OobFill::NaN;
         require!(
-            !nan_fill || meta.elem_ty.is_float(),
+            !nan_fill || (scalar.is_float() && size > 1),
             "only floats can be filled with NaN"
         );
         Ok(TensorMap {

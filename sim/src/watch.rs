@@ -106,8 +106,8 @@ impl Model {
     /// As [`Model::count`], but findings of the kinds in `tolerate` are returned instead of
     /// failing their launch. It is for getting past a known fault in code that you cannot change.
     ///
-    /// Only findings about order can be run past: [`FaultKind::ReadBeforeWait`],
-    /// [`FaultKind::Overwrite`], [`FaultKind::Race`] and [`FaultKind::MissingProxyFence`].
+    /// Only some findings can be run past: a conflict between two accesses to shared memory, a
+    /// misaligned wmma, and an ordinary global load or store at a bad address, which is skipped.
     pub fn watch<T>(self, tolerate: &[FaultKind], work: impl FnOnce() -> T) -> (T, Watched) {
         let (key, client) = ((self, StreamId::current()), self.client());
         // Launches are queued; a check of nothing cannot fail, and returns once they have run.

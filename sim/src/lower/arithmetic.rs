@@ -5,7 +5,7 @@ use half::{bf16, f16};
 use super::builder::Builder;
 use crate::{
     lanes::{LaneFn, Reg, lanes},
-    scalar::{Scalar, f16_to_f32, tf32_ties_away},
+    scalar::{Scalar, f16_to_f32, integer_to_odd, tf32_ties_away},
 };
 
 /// One closure at both widths of a type: `$t` is `$narrow`, or `$wide` if `$is_wide`.
@@ -129,7 +129,7 @@ fn working(scalar: Scalar) -> Scalar {
         Scalar::Unsigned(size) => Scalar::Unsigned(size.max(4)),
         Scalar::Signed(size) => Scalar::Signed(size.max(4)),
         Scalar::F64 => Scalar::F64,
-        Scalar::F16 | Scalar::Bf16 | Scalar::Tf32 | Scalar::F32 => Scalar::F32,
+        _ => Scalar::F32,
     }
 }
 
@@ -145,6 +145,11 @@ impl Builder {
     ) -> Option<Vec<Reg>> {
         if let Some(result) = self.shortcut(name, input, args) {
             return Some(result);
+        }
+        if let (Scalar::E4m3 | Scalar::E5m2, Some(test)) = (input, name.strip_prefix("f_")) {
+            // CUDA has no fp8 arithmetic, and CubeCL compares the bits.
+            let name = Some(format!("i_{test}")).filter(|_| matches!(test, "equal" | "not_equal"));
+            return self.compute(&name?, Scalar::Unsigned(1), output, args);
         }
         let depends_on_width = name.starts_with("saturating_s")
             || ["_zeros", "_bits", "_hi", "_ones", "_u_add"]
@@ -200,6 +205,8 @@ impl Builder {
         let function = match from {
             Scalar::Signed(1) => lanes!(|a: u32| -> i32 { (a as i8).into() }),
             Scalar::Signed(2) => lanes!(|a: u32| -> i32 { (a as i16).into() }),
+            Scalar::E4m3 => lanes!(|a: u32| -> f32 { Scalar::E4m3.decode(a.into()) as f32 }),
+            Scalar::E5m2 => lanes!(|a: u32| -> f32 { Scalar::E5m2.decode(a.into()) as f32 }),
             Scalar::F16 => lanes!(hot |a: u32| -> f32 { f16_to_f32(a) }),
             Scalar::Bf16 => lanes!(|a: u32| -> u32 { a << 16 }),
             _ => return cells.to_vec(),
@@ -251,6 +258,15 @@ impl Builder {
             (F32, Tf32) => lanes!(|a: f32| -> u32 { tf32_ties_away(a) }),
             (F64, F16) => lanes!(|a: f64| -> u32 { F16.encode(a) as u32 }),
             (F64, Bf16) => lanes!(|a: f64| -> u32 { Bf16.encode(a) as u32 }),
+            (F32 | F64, E4m3) => float!(|a: T| -> u32 { E4m3.encode(a as _) as u32 }),
+            (F32 | F64, E5m2) => float!(|a: T| -> u32 { E5m2.encode(a as _) as u32 }),
+            // By way of f32 these would round twice. The other narrow floats overflow first.
+            (Unsigned(_), Bf16) => unsigned!(|a: T| -> u32 {
+                Bf16.encode(integer_to_odd(a as _)) as u32
+            }),
+            (Signed(_), Bf16) => signed!(|a: T| -> u32 {
+                Bf16.encode(integer_to_odd(a.unsigned_abs() as _).copysign(a as f64)) as u32
+            }),
             _ => {
                 let halfway = self.cast(&cells, from, working(to));
                 return self.cast(&halfway, working(to), to);

@@ -61,10 +61,16 @@ impl Lowering<'_> {
             Some(_) => return self.block(*block),
             None => {}
         }
+        let before = self.b.site;
         self.b.begin_if(*condition);
         self.block(*block)?;
         self.b.begin_else();
+        // A source line holds until the next one, but not from one arm into the other.
+        let after = std::mem::replace(&mut self.b.site, before);
         self.choose(rest, otherwise)?;
+        if self.b.site == before {
+            self.b.site = after;
+        }
         self.b.end_if();
         Ok(())
     }

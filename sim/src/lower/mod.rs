@@ -138,7 +138,7 @@ pub fn lower(kernel: KernelDefinition, model: Model, device: &DeviceProperties) 
 
 impl Lowering<'_> {
     fn block(&mut self, block: Ptr<BasicBlock>) -> Result {
-        let (ctx, site) = (self.ctx, self.b.site);
+        let ctx = self.ctx;
         for op in block.deref(ctx).iter(ctx) {
             let id = Operation::get_opid(op, ctx).to_string();
             let (dialect, name) = id.split_once('.').unwrap_or_default();
@@ -154,7 +154,6 @@ impl Lowering<'_> {
                 self.values.insert(result, cells);
             }
         }
-        self.b.site = site;
         Ok(())
     }
 

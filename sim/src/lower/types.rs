@@ -156,6 +156,8 @@ pub fn scalar_of(element: ElemType) -> Option<Scalar> {
         ElemType::Bool => Scalar::Bool,
         ElemType::UInt(_) => Scalar::Unsigned(element.size() as u8),
         ElemType::Int(_) => Scalar::Signed(element.size() as u8),
+        ElemType::Float(FloatKind::E4M3) => Scalar::E4m3,
+        ElemType::Float(FloatKind::E5M2) => Scalar::E5m2,
         ElemType::Float(FloatKind::F16) => Scalar::F16,
         ElemType::Float(FloatKind::BF16) => Scalar::Bf16,
         ElemType::Float(FloatKind::TF32) => Scalar::Tf32,

@@ -204,15 +204,15 @@ impl Cluster<'_> {
         } else {
             (rows, columns)
         };
-        // Each line is moved by loads of up to 16 bytes.
-        let extent = Extent::natural(length * size);
-        if !pitch.is_multiple_of(extent.alignment.into()) {
+        let alignment = (length * size).min(16) as u64;
+        if (u64::from(low) | pitch) % alignment != 0 {
+            let past = u64::from(low) % alignment;
             let why = format!(
-                "gave wmma a stride of {pitch} bytes, not a multiple of {}",
-                extent.alignment
+                "gave wmma lines that start {past} bytes past a multiple of {alignment} and are {pitch} apart; each must start on one"
             );
-            return Err(self.fail(FaultKind::Misaligned, step, why));
+            self.tolerate(step.plane, self.fail(FaultKind::Misaligned, step, why))?;
         }
+        let extent = Extent::aligned((length * size) as u32, 1);
         let cells = if way == Direction::Read {
             step.outs
         } else {

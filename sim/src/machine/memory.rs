@@ -83,9 +83,12 @@ impl Cluster<'_> {
         if space == Space::Global {
             let addresses = self.wide_input(step, 0);
             for lane in each(step.mask) {
-                let span = self.global(step.lanes(1 << lane), addresses[lane], extent, way)?;
+                let span = self.global(step.lanes(1 << lane), addresses[lane], extent, way);
                 let rows = &mut self.planes[step.plane].rows;
-                span.read(|bytes| unpack(rows, step.outs, lane, cell_size, bytes));
+                match span {
+                    Ok(span) => span.read(|bytes| unpack(rows, step.outs, lane, cell_size, bytes)),
+                    Err(fault) => self.tolerate(step.plane, fault)?,
+                }
             }
             self.count_global(
                 each(step.mask).map(|lane| (addresses[lane], extent.size)),
@@ -117,9 +120,11 @@ impl Cluster<'_> {
         if space == Space::Global {
             let addresses = self.wide_input(step, 0);
             for lane in each(step.mask) {
-                let span = self.global(step.lanes(1 << lane), addresses[lane], extent, way)?;
                 let rows = &self.planes[step.plane].rows;
-                span.write(|bytes| pack(rows, cells, lane, cell_size, bytes));
+                match self.global(step.lanes(1 << lane), addresses[lane], extent, way) {
+                    Ok(span) => span.write(|bytes| pack(rows, cells, lane, cell_size, bytes)),
+                    Err(fault) => self.tolerate(step.plane, fault)?,
+                }
             }
             self.count_global(
                 each(step.mask).map(|lane| (addresses[lane], extent.size)),

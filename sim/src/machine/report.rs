@@ -151,13 +151,7 @@ impl Cluster<'_> {
         way: Direction,
     ) -> Result {
         let kind = self.diagnose(conflict, access, way);
-        let tolerated = kind != FaultKind::Uninitialized
-            && self
-                .launch
-                .watch
-                .as_ref()
-                .is_some_and(|kinds| kinds.contains(&kind));
-        if tolerated && self.watched.has(kind) {
+        if self.watched.has(kind) {
             return Ok(());
         }
         let (Conflict::Unwritten { address } | Conflict::Unordered { address, .. }) = conflict;
@@ -182,11 +176,17 @@ impl Cluster<'_> {
                 )
             }
         };
-        let fault = Fault { kind, report };
-        if !tolerated {
+        self.tolerate(access.plane.into(), Fault { kind, report })
+    }
+
+    /// Fails with `fault`, unless the caller has asked to run past its kind.
+    #[cold]
+    pub(super) fn tolerate(&mut self, plane: usize, fault: Fault) -> Result {
+        let kinds = self.launch.watch.as_deref().unwrap_or_default();
+        if fault.kind == FaultKind::Uninitialized || !kinds.contains(&fault.kind) {
             return Err(fault);
         }
-        let fault = self.locate(access.plane.into(), fault);
+        let fault = self.locate(plane, fault);
         self.watched.note(fault);
         Ok(())
     }

@@ -1,13 +1,8 @@
 //! The CubeCL server: owns device memory, runs launches at once, and leaves failures on buffers.
 
-use std::{
-    any::Any,
-    collections::HashMap,
-    fmt,
-    sync::{Arc, Mutex},
-};
+mod dispatch;
 
-use cubecl_core::CompilationError;
+use std::{any::Any, collections::HashMap, fmt, sync::Arc};
 
 use cubecl_common::{
     bytes::Bytes,
@@ -19,31 +14,26 @@ use cubecl_server::{
     allocator::{ContiguousMemoryLayoutPolicy, Pitch, PitchedMemoryLayoutPolicy},
     dry_run::LaunchMode,
     id::KernelId,
-    kernel::{BufferIOAttr, CubeKernel, define_kernel},
+    kernel::CubeKernel,
     logging::ServerLogger,
     memory_management::{
-        Claim, Cleanup, ErrorGraph, ManagedMemoryHandle, MemoryAllocationMode, MemoryConfiguration,
-        MemoryManagement, MemoryManagementOptions, PageUpdate, StreamMemoryReport,
+        Claim, Cleanup, ErrorGraph, FailureId, ManagedMemoryHandle, MemoryAllocationMode,
+        MemoryConfiguration, MemoryManagement, MemoryManagementOptions, PageUpdate,
+        StreamMemoryReport,
     },
     runtime::Runtime,
     server::{
-        BufferBinding, CopyDescriptor, CubeCount, IoError, KernelArguments, KernelResource,
-        LaunchError, ProfileError, ProfilingToken, Server, ServerCommunication, ServerError,
-        ServerStorage, ServerUtilities,
+        BufferBinding, CopyDescriptor, CubeCount, IoError, KernelArguments, ProfileError,
+        ProfilingToken, Server, ServerCommunication, ServerError, ServerStorage, ServerUtilities,
     },
     storage::ManagedResource,
     timestamp_profiler::TimestampProfiler,
 };
 
 use crate::{
-    Fault, Model, SimRuntime,
-    fault::fault,
-    launch::{Argument, Launch, check_resources, guarded},
-    lower::lower,
-    program::{Program, Usage},
+    Model, SimRuntime,
+    program::Program,
     storage::{HostStorage, Span},
-    tensor_map::TensorMap,
-    watch,
 };
 
 /// One simulated device.
@@ -107,6 +97,25 @@ impl SimServer {
             .get_resource(memory, binding.offset_start, binding.offset_end)
     }
 
+    fn failure(&self, binding: &BufferBinding) -> Option<FailureId> {
+        self.memory.failure(&binding.memory, binding.range())
+    }
+
+    fn taint<'a>(
+        &mut self,
+        bindings: impl IntoIterator<Item = &'a BufferBinding>,
+        failure: FailureId,
+    ) {
+        for binding in bindings {
+            self.memory.taint(
+                &binding.memory,
+                binding.range(),
+                failure,
+                &mut self.failures,
+            );
+        }
+    }
+
     /// Fails if any of `bindings` was never allocated, or was to be written by work that failed.
     fn trusted<'a>(
         &self,
@@ -117,8 +126,7 @@ impl SimServer {
             if !binding.memory.descriptor().is_allocated() {
                 return Some(Claim::Unallocated(id));
             }
-            let failure = self.memory.failure(&binding.memory, binding.range())?;
-            Some(Claim::Failed(failure, id))
+            Some(Claim::Failed(self.failure(binding)?, id))
         });
         self.failures.reports(claims)
     }
@@ -129,22 +137,17 @@ impl SimServer {
         bindings: impl IntoIterator<Item = &'a BufferBinding>,
         outcome: Result<(), ServerError>,
     ) {
-        let failure = outcome.err().map(|error| {
-            self.timestamps.failure(&error);
-            self.failures.insert(error)
-        });
-        for binding in bindings {
-            let (memory, range) = (&binding.memory, binding.range());
-            match failure {
-                Some(failure) => self
-                    .memory
-                    .taint(memory, range, failure, &mut self.failures),
-                None => self.memory.written(memory, range, &mut self.failures),
+        let Err(error) = outcome else {
+            for binding in bindings {
+                self.memory
+                    .written(&binding.memory, binding.range(), &mut self.failures);
             }
-        }
-        if let Some(failure) = failure {
-            self.failures.prune(failure);
-        }
+            return;
+        };
+        self.timestamps.failure(&error);
+        let failure = self.failures.insert(error);
+        self.taint(bindings, failure);
+        self.failures.prune(failure);
     }
 
     /// The rows of device memory that a copy of `len` bytes to or from the host covers.
@@ -188,131 +191,6 @@ impl SimServer {
             data = rest;
         }
         Ok(())
-    }
-}
-
-enum Ran {
-    /// The grid was empty, so the outputs are as they were.
-    Nothing,
-    Kernel,
-}
-
-/// What a kernel does with its buffers, which decides what its failure taints.
-fn buffer_io(program: &Program, arguments: &KernelArguments) -> Vec<BufferIOAttr> {
-    let io = |(index, usage): (usize, &Usage)| match (usage.read, usage.written) {
-        (true, true) => BufferIOAttr::ReadWrite,
-        (true, false) => BufferIOAttr::ReadOnly,
-        (false, false)
-            if arguments
-                .declared_io
-                .get(index)
-                .is_some_and(|io| !io.is_writable()) =>
-        {
-            BufferIOAttr::Dead
-        }
-        (false, _) => BufferIOAttr::WriteOnly,
-    };
-    program.arguments.iter().enumerate().map(io).collect()
-}
-
-impl SimServer {
-    fn program(&mut self, kernel: &dyn CubeKernel) -> Result<Arc<Program>, ServerError> {
-        let id = kernel.id();
-        if let Some(program) = self.programs.get(&id) {
-            return Ok(program.clone());
-        }
-        let definition = define_kernel(kernel).map_err(LaunchError::from)?;
-        let errors = definition.body.pop_errors();
-        if !errors.is_empty() {
-            let (reason, backtrace) = (errors.join("\n"), BackTrace::capture());
-            let error = CompilationError::Validation { reason, backtrace };
-            return Err(LaunchError::from(error).into());
-        }
-        if kernel.source().is_some() {
-            return Err(fault!(
-                UnknownInstruction,
-                "{} is source text, not IR",
-                kernel.name()
-            )
-            .into());
-        }
-        let device = &self.utilities.properties;
-        let program = Arc::new(guarded(|| lower(definition, self.model, device))?);
-        check_resources(&program, device)?;
-        self.programs.insert(id, program.clone());
-        Ok(program)
-    }
-
-    fn argument(
-        &mut self,
-        position: usize,
-        resource: &KernelResource,
-    ) -> Result<Argument, ServerError> {
-        let (binding, map) = match resource {
-            KernelResource::Buffer(binding) => (binding, None),
-            KernelResource::TensorMap(tensor) => (&tensor.binding, Some(&tensor.map)),
-        };
-        if !binding.memory.descriptor().is_allocated() {
-            self.trusted([binding])?;
-        }
-        let misalignment = binding.offset_start.unwrap_or(0) % 512;
-        let map = map.map(|map| match self.model.sm() {
-            Some(90..) => TensorMap::encode(map, misalignment),
-            _ => Err(fault!(
-                Unsupported,
-                "the {} has no tensor maps",
-                self.model.title()
-            )),
-        });
-        let map = map.transpose().map_err(|fault| Fault {
-            report: format!("argument {position}: {}", fault.report),
-            ..fault
-        })?;
-        Ok(Argument {
-            span: self.span(binding)?,
-            misalignment: misalignment as u32,
-            map,
-        })
-    }
-
-    fn run(
-        &mut self,
-        program: &Program,
-        count: CubeCount,
-        arguments: &KernelArguments,
-        stream: StreamId,
-    ) -> Result<Ran, ServerError> {
-        let count = match count {
-            CubeCount::Static(x, y, z) => [x, y, z],
-            CubeCount::Dynamic(binding) => {
-                self.trusted([&binding])?;
-                let words = self.span(&binding)?.part(0, size_of::<[u32; 3]>());
-                let words =
-                    words.ok_or_else(|| fault!(Launch, "a cube count takes three words"))?;
-                words.read(bytemuck::pod_read_unaligned)
-            }
-        };
-        if count.contains(&0) {
-            return Ok(Ran::Nothing);
-        }
-        let resources = arguments.resources.iter().enumerate();
-        let bound = resources.map(|(position, resource)| self.argument(position, resource));
-        let launch = Launch {
-            arguments: bound.collect::<Result<_, _>>()?,
-            model: self.model,
-            program,
-            info: bytemuck::cast_slice(&arguments.info.data),
-            count,
-            watch: watch::request(self.model, stream),
-            atomics: Mutex::default(),
-        };
-        launch.check(&self.utilities.properties)?;
-        guarded(|| {
-            let (outcome, seen) = launch.run();
-            watch::deliver(self.model, stream, &seen);
-            outcome
-        })?;
-        Ok(Ran::Kernel)
     }
 }
 
@@ -385,22 +263,7 @@ impl Server for SimServer {
         stream: StreamId,
         mode: LaunchMode,
     ) {
-        let program = self.program(&*kernel);
-        if mode.is_skipped() {
-            return;
-        }
-        let io = program
-            .as_ref()
-            .ok()
-            .map(|program| buffer_io(program, &arguments));
-        let outcome = program.and_then(|program| {
-            self.trusted(arguments.buffers_read(io.as_deref()))?;
-            self.run(&program, count, &arguments, stream)
-        });
-        match outcome {
-            Ok(Ran::Nothing) => {}
-            outcome => self.settle(arguments.buffers_written(io.as_deref()), outcome.map(drop)),
-        }
+        self.dispatch(&*kernel, count, &arguments, stream, mode);
     }
 
     fn flush(&mut self, _: StreamId) -> Result<(), ServerError> {
