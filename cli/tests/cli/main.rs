@@ -1,0 +1,12 @@
+//! End-to-end tests of the `tilefeed` binary. All but the ignored ones run on the simulator.
+
+mod arrays;
+mod inspect;
+mod limits;
+mod npy;
+mod output;
+mod pack;
+mod run;
+mod safetensors;
+mod support;
+mod usage;

@@ -1,0 +1,126 @@
+//! Files are written whole or not at all, and a closed pipe ends quietly.
+
+use std::{fs, io};
+
+use crate::arrays::{Array, safetensors};
+use crate::support::{BINARY, Folder, Outcome, assert_mentions};
+
+/// Each term overflows f32 while their sum is zero, so the result really is wrong.
+const WRONG: &str = "a.npy b.npy --verify";
+
+fn overflowing() -> Folder {
+    let folder = Folder::new();
+    folder.write("a.npy", Array::new(&[1, 2], &[1e30, -1e30]).npy("<f4"));
+    folder.write("b.npy", Array::new(&[2, 1], &[1e30, 1e30]).npy("<f4"));
+    folder
+}
+
+fn into_closed_pipe(folder: &Folder, line: &str) -> Outcome {
+    let (_, writer) = io::pipe().unwrap();
+    Outcome::of(
+        folder
+            .command(BINARY)
+            .args(line.split_whitespace())
+            .stdout(writer),
+    )
+}
+
+#[test]
+fn a_failed_run_leaves_an_existing_file_and_nothing_else() {
+    let folder = overflowing();
+    folder.write("c.npy", "precious");
+    let failed = folder.run(&format!("{WRONG} -o c.npy"));
+    assert_eq!(failed.status, Some(1));
+    assert_mentions(
+        &failed.stdout,
+        &["FAILED", "1 of 1 elements are wrong", "not saved"],
+    );
+    folder
+        .run("a.npy b.npy --dtype f16 -o c.npy")
+        .refused(&["infinity"]);
+    assert_eq!(folder.read("c.npy"), b"precious");
+    assert_eq!(folder.names(), ["a.npy", "b.npy", "c.npy"]);
+}
+
+#[test]
+#[cfg(unix)]
+fn a_write_that_breaks_off_leaves_an_existing_file_and_nothing_else() {
+    let folder = Folder::new();
+    folder.write("c.npy", "precious");
+    let script =
+        "trap '' XFSZ; ulimit -f 1; exec \"$0\" run --shape 64x64x16 --device sim -o c.npy";
+    Outcome::of(folder.command("sh").args(["-c", script, BINARY])).refused(&["cannot write c.npy"]);
+    assert_eq!(folder.read("c.npy"), b"precious");
+    assert_eq!(folder.names(), ["c.npy"]);
+}
+
+#[test]
+fn an_output_that_cannot_be_written_is_refused_before_the_work() {
+    let folder = Folder::new();
+    fs::create_dir(folder.path("folder.npy")).unwrap();
+    // Were the output checked late, the message would be about this size.
+    let run = |output| folder.run(&format!("--shape 50000x50000x50000 -o {output}"));
+    run("nowhere/c.npy").refused(&["nowhere/c.npy", "No such file"]);
+    run("folder.npy").refused(&["folder.npy", "not a regular file"]);
+    run("c.csv").refused(&["c.csv", ".npy or .safetensors"]);
+}
+
+#[test]
+fn a_model_is_not_replaced_by_what_was_made_from_one_of_its_tensors() {
+    let (folder, w) = (Folder::new(), Array::integers(&[4, 4], 1));
+    let model = safetensors(&[("a", "F32", &w), ("b", "F32", &w)]);
+    folder.write("m.safetensors", &model);
+    folder
+        .run("m.safetensors:a m.safetensors:b -o ./m.safetensors")
+        .refused(&["other tensors"]);
+    folder
+        .tilefeed("pack m.safetensors:b -o m.safetensors")
+        .refused(&["other tensors"]);
+    assert_eq!(folder.read("m.safetensors"), model);
+}
+
+#[test]
+#[cfg(unix)]
+fn replacing_a_file_keeps_its_links_and_its_permissions() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+
+    let folder = Folder::new();
+    let mode = |name| {
+        fs::metadata(folder.path(name))
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o777
+    };
+    folder.write("private.npy", "old").write("ordinary", "");
+    fs::set_permissions(folder.path("private.npy"), PermissionsExt::from_mode(0o600)).unwrap();
+    symlink("private.npy", folder.path("link.npy")).unwrap();
+    folder.run("--shape 8x8x8 -o link.npy").ok();
+    folder.run("--shape 8x8x8 -o new.npy").ok();
+    assert_eq!(folder.read("private.npy"), folder.read("new.npy"));
+    assert_eq!(
+        (mode("private.npy"), mode("new.npy")),
+        (0o600, mode("ordinary"))
+    );
+}
+
+#[test]
+fn a_closed_pipe_ends_quietly_but_loses_no_file_and_hides_no_failure() {
+    let folder = overflowing();
+    for line in [
+        "list",
+        "list --json",
+        "completions zsh",
+        "run --help",
+        "run --shape 8x8x8 --device sim -o c.npy",
+    ] {
+        let outcome = into_closed_pipe(&folder, line);
+        assert_eq!(outcome.status, Some(0), "{line}");
+        assert!(!outcome.stderr.contains("pipe"), "{}", outcome.stderr);
+    }
+    assert_eq!(Array::from_npy(&folder.read("c.npy")).1.shape, [8, 8]);
+    assert_eq!(
+        into_closed_pipe(&folder, &format!("run {WRONG} --device sim")).status,
+        Some(1)
+    );
+}
