@@ -121,7 +121,9 @@ impl Bench {
             let plan = registry
                 .choose(&self.device, problem)
                 .map_err(|error| match error {
-                    tilefeed::Error::Declined(reason) => Failure::declined(reason),
+                    tilefeed::Error::NoPlan(none) if !none.reasons.is_empty() => {
+                        Failure::declined(&none.reasons[0].reason)
+                    }
                     error => Failure::declined(error),
                 });
             Entrant {

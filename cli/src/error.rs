@@ -31,6 +31,8 @@ pub enum Error {
     #[error(transparent)]
     Workload(#[from] WorkloadError),
     #[error(transparent)]
+    Tune(#[from] tilefeed::tuning::TuneError),
+    #[error(transparent)]
     TooLarge(#[from] TooLarge),
     #[error(transparent)]
     Nvrtc(#[from] nvrtc::Error),

@@ -1,110 +1,165 @@
 //! The plans worth considering for a problem.
 
+use std::time::Duration;
+
+use serde::{Serialize, Serializer};
 use tilefeed_core::{
-    DType, Decline, Device, Engine, Plan, Plugins, Problem, StrategyPair, Tile, ValidPlan,
+    DType, Decline, Device, Engine, Plan, Plugins, Problem, Strategy, StrategyPair, Tile, ValidPlan,
 };
 
 use crate::Pins;
 use crate::cost::Machine;
 
+/// The depths of ring that are tried beyond two.
+const DEEPER_RINGS: [u32; 5] = [3, 4, 5, 6, 8];
+
 /// A plan that was considered.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Candidate {
     /// The plan.
     pub plan: Plan,
     /// The cost model's figure, which only ranks, or why the plan cannot run.
     pub cost: Result<f64, Decline>,
+    /// Its time in the tuning file, on the nearest problem of this class.
+    pub tuned: Option<Duration>,
 }
 
-/// All candidates: the valid ones from best to worst, then the rest.
-pub(crate) fn ranked(
-    plugins: &Plugins,
-    device: &Device,
-    problem: &Problem,
-    pins: &Pins,
-    allow_tf32: bool,
-) -> Vec<Candidate> {
-    let machine = Machine::of(device);
-    let judge = |plan: Plan| {
-        let valid = ValidPlan::new(plugins, device, problem, &plan);
+impl Serialize for Candidate {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Flat {
+            #[serde(flatten)]
+            plan: Plan,
+            cost: Option<f64>,
+            tuned_s: Option<f64>,
+            rejected: Option<String>,
+        }
+        let flat = Flat {
+            plan: self.plan,
+            cost: self.cost.as_ref().ok().copied(),
+            tuned_s: self.tuned.map(|time| time.as_secs_f64()),
+            rejected: self.cost.as_ref().err().map(Decline::to_string),
+        };
+        flat.serialize(serializer)
+    }
+}
+
+/// The plans that may be made for one problem on one device.
+#[derive(Clone, Copy)]
+pub(crate) struct Space<'a> {
+    pub plugins: &'a Plugins,
+    pub device: &'a Device,
+    pub problem: &'a Problem,
+    pub pins: Pins,
+    pub denied: &'a [&'static str],
+    pub allow_tf32: bool,
+}
+
+impl Space<'_> {
+    /// Every candidate, in an order that depends on names alone.
+    pub fn candidates(&self) -> Vec<Candidate> {
+        let mut candidates = Vec::new();
+        for plain in self.plain_plans() {
+            self.add_family(plain, &mut candidates);
+        }
+        candidates
+    }
+
+    pub fn judge(&self, plan: Plan) -> Candidate {
+        let mut strategies = plan.strategy.0.into_iter();
+        let cost = match strategies.find(|name| self.denied.contains(name)) {
+            Some(strategy) => Err(Decline::Denied { strategy }),
+            None => ValidPlan::new(self.plugins, self.device, self.problem, &plan)
+                .map(|valid| Machine::of(self.device).clocks(self.problem, &plan, &valid)),
+        };
         Candidate {
             plan,
-            cost: valid.map(|valid| machine.clocks(problem, &plan, &valid)),
+            cost,
+            tuned: None,
         }
-    };
-    let mut candidates = Vec::new();
-    for plain in plain_plans(plugins, problem.dtype, pins, allow_tf32) {
-        // What rules out a plain plan rules out all its refinements, so one reason stands for them.
-        let mut family = vec![judge(plain)];
-        let refine = |family: &mut Vec<Candidate>, change: &dyn Fn(&Plan) -> Vec<Plan>| {
-            let valid = family.iter().filter(|candidate| candidate.cost.is_ok());
-            let refined: Vec<_> = valid
-                .flat_map(|candidate| change(&candidate.plan))
-                .map(judge)
-                .collect();
-            family.extend(refined);
+    }
+
+    /// Whether a plan from elsewhere agrees with the pins, and can run.
+    pub fn admits(&self, plan: Plan) -> bool {
+        self.pins.applied_to(plan) == plan && self.judge(plan).cost.is_ok()
+    }
+
+    /// Whether tensor cores may take this problem's f32 as TF32.
+    pub fn is_tf32(&self) -> bool {
+        self.allow_tf32 && self.problem.dtype == DType::F32
+    }
+
+    /// Every strategy pair, engine, role rule and tile, with the least of everything else.
+    fn plain_plans(&self) -> Vec<Plan> {
+        let Self { plugins, pins, .. } = self;
+        let names = || plugins.strategies().iter().map(Strategy::name);
+        let pairs = names().flat_map(|a| names().map(move |b| StrategyPair([a, b])));
+        let pairs = pinned_or(pins.strategy, pairs);
+        let roles = pinned_or(pins.role, plugins.roles().iter().map(|role| role.name()));
+        let mut plans = Vec::new();
+        for engine in pinned_or(pins.engine, Engine::ALL) {
+            for tile in pinned_or(pins.tile, tiles(engine, self.problem.dtype)) {
+                for &strategy in &pairs {
+                    plans.extend(roles.iter().map(|role| {
+                        let mut plan = Plan::new(strategy, role, engine, tile, 2);
+                        plan.tf32 = self.is_tf32() && engine != Engine::Unit;
+                        pins.applied_to(plan)
+                    }));
+                }
+            }
+        }
+        plans
+    }
+
+    /// Adds a plain plan and its refinements. What rules out a plan rules out all that refine it,
+    /// so its reason stands for them.
+    fn add_family(&self, plain: Plan, candidates: &mut Vec<Candidate>) {
+        let Self { pins, problem, .. } = self;
+        let first = candidates.len();
+        candidates.push(self.judge(plain));
+        // Takes each valid plan so far through `values`, until one is declined.
+        let mut refine = |values: &[u32], change: fn(&mut Plan, u32) -> bool| {
+            for parent in first..candidates.len() {
+                let mut last = parent;
+                for &value in values {
+                    let mut plan = candidates[last].plan;
+                    if candidates[last].cost.is_err() || !change(&mut plan, value) {
+                        break;
+                    }
+                    last = candidates.len();
+                    candidates.push(self.judge(plan));
+                }
+            }
         };
-        if pins.cluster.is_none() && plain.engine == Engine::Wgmma && problem.m > plain.tile.m {
-            refine(&mut family, &|plan| {
-                vec![with(plan, |plan| plan.cluster = 2)]
-            });
-        }
-        if pins.bulk_store.is_none() && plain.engine == Engine::Wgmma {
-            refine(&mut family, &|plan| {
-                vec![with(plan, |plan| plan.bulk_store = true)]
+
+        let is_wgmma = plain.engine == Engine::Wgmma;
+        if pins.cluster.is_none() && is_wgmma && problem.m > plain.tile.m {
+            refine(&[2], |plan, cubes| {
+                plan.cluster = cubes;
+                true
             });
         }
         if pins.split_k.is_none() {
-            let parts = splits(problem, plain.tile, machine.processors);
-            refine(&mut family, &|plan| {
-                let parts = parts.iter().filter(|_| !plan.bulk_store);
-                parts
-                    .map(|&parts| with(plan, |plan| plan.split_k = parts))
-                    .collect()
+            let processors = Machine::of(self.device).processors;
+            refine(&splits(problem, plain.tile, processors), |plan, parts| {
+                plan.split_k = parts;
+                true
             });
         }
-        if pins.stages.is_none() && device.has_barriers() {
-            refine(&mut family, &|plan| {
-                [3, 4, 6, 8]
-                    .map(|stages| with(plan, |plan| plan.stages = stages))
-                    .into()
+        if pins.bulk_store.is_none() && is_wgmma {
+            refine(&[1], |plan, _| {
+                plan.bulk_store = true;
+                plan.split_k == 1
             });
         }
-        candidates.append(&mut family);
-    }
-    let key = |candidate: &Candidate| *candidate.cost.as_ref().unwrap_or(&f64::INFINITY);
-    candidates.sort_by(|left, right| key(left).total_cmp(&key(right)));
-    candidates
-}
-
-fn with(plan: &Plan, change: impl FnOnce(&mut Plan)) -> Plan {
-    let mut plan = *plan;
-    change(&mut plan);
-    plan
-}
-
-/// Every strategy pair, engine, role rule and tile, with the least of everything else.
-fn plain_plans(plugins: &Plugins, dtype: DType, pins: &Pins, allow_tf32: bool) -> Vec<Plan> {
-    let names = || plugins.strategies().iter().map(|strategy| strategy.name());
-    let pairs = pinned_or(
-        pins.strategy,
-        names().flat_map(|a| names().map(move |b| StrategyPair([a, b]))),
-    );
-    let roles = pinned_or(pins.role, plugins.roles().iter().map(|role| role.name()));
-    let mut plans = Vec::new();
-    for engine in pinned_or(pins.engine, Engine::ALL) {
-        for tile in pinned_or(pins.tile, tiles(engine, dtype)) {
-            for (&strategy, &role) in pairs
-                .iter()
-                .flat_map(|pair| roles.iter().map(move |role| (pair, role)))
-            {
-                let mut plan = Plan::new(strategy, role, engine, tile, pins.stages.unwrap_or(2));
-                plan.tf32 = allow_tf32 && dtype == DType::F32 && engine != Engine::Unit;
-                plans.push(pins.applied_to(plan));
-            }
+        if pins.stages.is_none() && self.device.has_barriers() {
+            refine(&DEEPER_RINGS, |plan, stages| {
+                plan.stages = stages;
+                true
+            });
         }
     }
-    plans
 }
 
 fn pinned_or<T>(pin: Option<T>, all: impl IntoIterator<Item = T>) -> Vec<T> {

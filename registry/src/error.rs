@@ -2,7 +2,7 @@
 
 use tilefeed_core::{BadName, Decline};
 
-use crate::{FileError, TensorError};
+use crate::{FileError, NoPlan, TensorError};
 
 /// Why a product was not launched.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -18,6 +18,9 @@ pub enum Error {
     #[error(transparent)]
     File(#[from] FileError),
     /// No plan that the configuration allows can run this problem on this device.
-    #[error("no plan can run this problem: {0}")]
+    #[error(transparent)]
+    NoPlan(#[from] Box<NoPlan>),
+    /// The plan that was given cannot run this problem on this device.
+    #[error("the plan cannot run this problem: {0}")]
     Declined(#[from] Decline),
 }

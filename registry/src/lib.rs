@@ -1,15 +1,20 @@
 //! GPU matrix multiplication on CubeCL, where the way that tiles reach shared memory is a plug-in.
 
+mod cache;
 mod candidates;
 mod config;
 mod cost;
 mod error;
+mod explain;
 mod file;
 pub mod measure;
 pub mod named;
 mod pins;
+mod ranking;
 mod registry;
+mod rejection;
 mod shape;
+pub mod tuning;
 
 use std::sync::LazyLock;
 
@@ -18,9 +23,12 @@ use cubecl::prelude::Client;
 pub use candidates::Candidate;
 pub use config::Config;
 pub use error::Error;
+pub use explain::Explanation;
 pub use file::FileError;
 pub use pins::Pins;
+pub use ranking::Source;
 pub use registry::Registry;
+pub use rejection::{NoPlan, Rejection};
 pub use shape::{BadLayout, BadShape, Layout, Shape};
 pub use tilefeed_core::Error as TensorError;
 pub use tilefeed_core::{

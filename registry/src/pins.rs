@@ -1,5 +1,7 @@
 //! The parts of a plan that a user fixes.
 
+use std::fmt;
+
 use tilefeed_core::{Engine, Flow, Plan, ReaderMode, StrategyPair, Swizzle, Tile};
 
 /// Writes the struct and what goes over its fields from one list, so that none can be left out.
@@ -24,6 +26,17 @@ macro_rules! pins {
             pub(crate) fn applied_to(&self, mut plan: Plan) -> Plan {
                 $(plan.$field = self.$field.unwrap_or(plan.$field);)*
                 plan
+            }
+        }
+
+        impl fmt::Display for Pins {
+            /// As a rule of a config file would give them.
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                let values = [$((stringify!($field), toml::Value::try_from(self.$field)),)*];
+                let pins = values
+                    .into_iter()
+                    .filter_map(|(key, value)| Some(format!("{key} = {}", value.ok()?)));
+                f.write_str(&pins.collect::<Vec<_>>().join(", "))
             }
         }
 

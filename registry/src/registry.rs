@@ -3,18 +3,25 @@
 use std::sync::Arc;
 
 use cubecl::prelude::Client;
-use tilefeed_core::{Decline, Device, Matmul, Plan, Plugins, Problem};
+use tilefeed_core::{Device, Matmul, Plan, Plugins, Problem};
 
-use crate::{Candidate, Config, Error, Pins, candidates};
+use crate::cache::PlanCache;
+use crate::candidates::Space;
+use crate::ranking::Ranking;
+use crate::tuning::Tuning;
+use crate::{Candidate, Config, Error, Explanation, Pins, Shape};
 
 /// The linked plug-ins, and the settings under which plans are chosen from them.
 ///
-/// A clone is cheap: `registry.clone().pinned(pins)` is a sibling with other pins.
+/// It can be shared between threads and devices. A clone is cheap and shares the plans chosen so
+/// far; `registry.clone().pinned(pins)` is a sibling with other pins.
 #[derive(Clone, Debug)]
 pub struct Registry {
     config: Arc<Config>,
+    tuning: Option<Arc<Tuning>>,
     pins: Pins,
     allow_tf32: bool,
+    cache: Arc<PlanCache>,
 }
 
 impl Registry {
@@ -26,20 +33,34 @@ impl Registry {
     /// Every linked plug-in, under a config file. The tuning file that it names is read now.
     pub fn from_config(config: Config) -> Result<Self, Error> {
         Ok(Self {
+            tuning: config.tuning().map(Tuning::load).transpose()?.map(Arc::new),
             pins: Pins::default(),
             allow_tf32: config.allow_tf32,
             config: Arc::new(config),
+            cache: Arc::default(),
         })
     }
 
     /// Fixes parts of every plan, in place of any earlier pins. They outrank the config file.
     pub fn pinned(self, pins: Pins) -> Self {
-        Self { pins, ..self }
+        Self { pins, ..self }.afresh()
     }
 
     /// Lets f32 products run on tensor cores, as TF32, or not, whatever the config file says.
     pub fn allow_tf32(self, allow_tf32: bool) -> Self {
-        Self { allow_tf32, ..self }
+        Self { allow_tf32, ..self }.afresh()
+    }
+
+    /// Ranks by these times where they apply, in place of any that the config file named.
+    pub fn tuned(self, tuning: Tuning) -> Self {
+        let tuning = Some(Arc::new(tuning));
+        Self { tuning, ..self }.afresh()
+    }
+
+    /// Forgets the plans that were chosen under other settings.
+    fn afresh(self) -> Self {
+        let cache = Arc::default();
+        Self { cache, ..self }
     }
 
     /// The strategies and role rules to choose from.
@@ -54,22 +75,22 @@ impl Registry {
 
     /// Every plan that is considered: the valid ones from best to worst, then the rest.
     pub fn candidates(&self, device: &Device, problem: &Problem) -> Vec<Candidate> {
-        let mut rules = self.config.rules.iter();
-        let rule = rules.find(|rule| rule.matches(device, problem));
-        let pins = rule.map_or(self.pins, |rule| self.pins.or(rule.pins));
-        let _ = rule.map(|rule| (&rule.place, &rule.prefer));
-        candidates::ranked(self.plugins(), device, problem, &pins, self.allow_tf32)
+        self.ranking(device, problem).ranked()
     }
 
-    /// The best valid plan.
+    /// What [`choose`](Self::choose) gives, and why. Nothing is allocated on the device.
+    pub fn explain(&self, device: &Device, problem: &Problem) -> Explanation {
+        Explanation::new(&self.ranking(device, problem), self.tuning.as_deref())
+    }
+
+    /// The best valid plan. Nothing is measured, and the same problem always gets the same plan.
     pub fn choose(&self, device: &Device, problem: &Problem) -> Result<Plan, Error> {
-        device.check(problem)?;
-        let best = self
-            .candidates(device, problem)
-            .into_iter()
-            .next()
-            .ok_or(Decline::Plan("no strategy is linked"))?;
-        Ok(best.cost.map(|_| best.plan)?)
+        if let Some(plan) = self.cache.get(device, problem) {
+            return Ok(plan);
+        }
+        let plan = self.ranking(device, problem).best()?;
+        self.cache.insert(device, problem, plan);
+        Ok(plan)
     }
 
     /// Queues the product on the client's stream under the best valid plan, and returns that plan.
@@ -83,5 +104,37 @@ impl Registry {
     /// Queues the product under this very plan, if it is valid for these operands.
     pub fn launch_plan(&self, client: &Client, matmul: &Matmul, plan: &Plan) -> Result<(), Error> {
         Ok(matmul.check(client)?.launch(self.plugins(), plan)?)
+    }
+
+    pub(crate) fn ranking<'a>(&'a self, device: &'a Device, problem: &'a Problem) -> Ranking<'a> {
+        let Config {
+            plugins,
+            denied,
+            rules,
+            ..
+        } = &*self.config;
+        let rule = rules.iter().find(|rule| rule.matches(device, problem));
+        let mut ranking = Ranking {
+            space: Space {
+                plugins,
+                device,
+                problem,
+                pins: rule.map_or(self.pins, |rule| self.pins.or(rule.pins)),
+                // The caller outranks the file here too.
+                denied: if self.pins.strategy.is_some() {
+                    &[]
+                } else {
+                    denied
+                },
+                allow_tf32: self.allow_tf32,
+            },
+            is_pinned_by_caller: !self.pins.is_empty(),
+            rule,
+            tuned: None,
+        };
+        if let Some(tuning) = &self.tuning {
+            ranking.tuned = tuning.nearest(&ranking.class(), Shape::of(problem));
+        }
+        ranking
     }
 }

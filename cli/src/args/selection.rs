@@ -42,7 +42,16 @@ pub struct SelectionArgs {
 impl SelectionArgs {
     /// Every linked plug-in, under the config file and the flags.
     pub fn registry(&self) -> Result<Registry, Error> {
-        let registry = match self.config()? {
+        self.registry_under(self.config()?)
+    }
+
+    /// The same, without the tuning file that the config names.
+    pub fn untuned_registry(&self) -> Result<Registry, Error> {
+        self.registry_under(self.config()?.map(Config::without_tuning))
+    }
+
+    fn registry_under(&self, config: Option<Config>) -> Result<Registry, Error> {
+        let registry = match config {
             Some(config) => Registry::from_config(config)?,
             None => Registry::new()?,
         };

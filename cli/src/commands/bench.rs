@@ -120,7 +120,12 @@ pub fn run(args: Args) -> Result<(), Error> {
 }
 
 /// Checks, from its shape alone, that a case has a plan and fits the device and the host.
-fn admit(target: &Target, registry: &Registry, case: &Case, dtype: DType) -> Result<(), Error> {
+pub(super) fn admit(
+    target: &Target,
+    registry: &Registry,
+    case: &Case,
+    dtype: DType,
+) -> Result<(), Error> {
     let matmul = case.matmul(dtype);
     let problem = matmul.problem()?;
     if problem.is_empty() {
@@ -165,7 +170,7 @@ fn output_files(args: &Args) -> Result<(Option<OutputFile>, Option<OutputFile>),
 }
 
 /// A bar that is drawn only on a terminal.
-fn progress_bar(problems: usize) -> ProgressBar {
+pub(super) fn progress_bar(problems: usize) -> ProgressBar {
     let style = ProgressStyle::with_template("{bar:24} {pos}/{len} {elapsed} {wide_msg}");
     let bar = ProgressBar::new(problems as u64).with_style(style.expect("the template is valid"));
     bar.enable_steady_tick(Duration::from_millis(500));

@@ -3,10 +3,12 @@
 mod bench;
 mod completions;
 mod devices;
+mod explain;
 mod inspect;
 mod list;
 mod pack;
 mod run;
+mod tune;
 
 use crate::Error;
 
@@ -15,8 +17,10 @@ pub enum Command {
     Run(run::Args),
     List(list::Args),
     Devices(devices::Args),
+    Explain(explain::Args),
     Inspect(inspect::Args),
     Bench(bench::Args),
+    Tune(tune::Args),
     Pack(pack::Args),
     Completions(completions::Args),
 }
@@ -27,8 +31,10 @@ impl Command {
             Self::Run(args) => run::run(args),
             Self::List(args) => list::run(args),
             Self::Devices(args) => devices::run(args),
+            Self::Explain(args) => explain::run(args),
             Self::Inspect(args) => inspect::run(args),
             Self::Bench(args) => bench::run(args),
+            Self::Tune(args) => tune::run(args),
             Self::Pack(args) => pack::run(args),
             Self::Completions(args) => completions::run(args),
         }

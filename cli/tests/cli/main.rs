@@ -1,6 +1,7 @@
 //! End-to-end tests of the `tilefeed` binary. All but the ignored ones run on the simulator.
 
 mod arrays;
+mod explain;
 mod inspect;
 mod limits;
 mod npy;
@@ -9,4 +10,5 @@ mod pack;
 mod run;
 mod safetensors;
 mod support;
+mod tune;
 mod usage;

@@ -69,6 +69,8 @@ pub enum Decline {
         kind: &'static str,
         name: &'static str,
     },
+    #[error("the config does not allow {strategy}")]
+    Denied { strategy: &'static str },
     #[error("{0}")]
     Plan(&'static str),
 }

@@ -68,7 +68,8 @@ impl View {
         })
     }
 
-    pub(crate) fn transposed(&self) -> Self {
+    /// The same elements with rows and columns exchanged.
+    pub fn transposed(&self) -> Self {
         Self {
             rows: self.columns,
             columns: self.rows,

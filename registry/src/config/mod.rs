@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use tilefeed_core::{BadName, Plugins, StrategyPair};
+use tilefeed_core::{BadName, Plugins, Strategy};
 use toml::Spanned;
 use toml::de::{DeTable, Deserializer};
 
@@ -38,8 +38,8 @@ const LIMIT_MIB: u64 = 1;
 pub struct Config {
     /// Every linked plug-in, with its options set.
     pub(crate) plugins: Plugins,
-    /// The strategies that may be chosen.
-    pub(crate) allowed: Vec<&'static str>,
+    /// The strategies that may not be chosen.
+    pub(crate) denied: Vec<&'static str>,
     pub(crate) allow_tf32: bool,
     pub(crate) rules: Vec<Rule>,
     tuning: Option<PathBuf>,
@@ -85,36 +85,51 @@ impl Config {
         self.tuning.as_deref()
     }
 
+    /// The same settings with no tuning file, as when that file is yet to be written.
+    pub fn without_tuning(self) -> Self {
+        Self {
+            tuning: None,
+            ..self
+        }
+    }
+
     /// What an empty file says.
     pub(crate) fn empty() -> Result<Self, BadName> {
-        let plugins = Plugins::linked()?;
         Ok(Self {
-            allowed: plugins.strategies().iter().map(|s| s.name()).collect(),
-            plugins,
+            plugins: Plugins::linked()?,
+            denied: Vec::new(),
             allow_tf32: false,
             rules: Vec::new(),
             tuning: None,
         })
     }
 
-    pub(crate) fn allows(&self, pair: StrategyPair) -> bool {
-        pair.0.iter().all(|name| self.allowed.contains(name))
-    }
-
     fn read(file: Text<'_>) -> Result<Self, FileError> {
         let mut config = Self::empty().map_err(|error| FileError::new(file.path, error))?;
         let root = DeTable::parse(file.text).map_err(|error| file.error(error))?;
+        if let Some(rule) = root.get_ref().get("rule")
+            && !rule.get_ref().is_array()
+        {
+            let cause = "rules are a list; start each with `[[rule]]`, in double brackets";
+            return Err(file.error_at(rule.span(), cause));
+        }
         let document = Document::deserialize(Deserializer::from(root.clone()))
             .map_err(|error| file.error(error))?;
 
         if let Some(select) = document.select {
             let (span, select) = (select.span(), select.into_inner());
             let lists = |list: &OneOrMany<_>, name| list.0.contains(&StrategyName(name));
-            config.allowed.retain(|&name| {
-                select.allow.as_ref().is_none_or(|list| lists(list, name))
-                    && !select.deny.as_ref().is_some_and(|list| lists(list, name))
-            });
-            if config.allowed.is_empty() {
+            let is_denied = |&name: &_| {
+                select.allow.as_ref().is_some_and(|list| !lists(list, name))
+                    || select.deny.as_ref().is_some_and(|list| lists(list, name))
+            };
+            let linked = config.plugins.strategies();
+            config.denied = linked
+                .iter()
+                .map(Strategy::name)
+                .filter(is_denied)
+                .collect();
+            if config.denied.len() == linked.len() {
                 return Err(file.error_at(span, "`allow` and `deny` leave no strategy"));
             }
             config.allow_tf32 = select.allow_tf32;
@@ -123,7 +138,7 @@ impl Config {
         }
 
         for table in document.rule {
-            config.rules.push(Rule::new(table, &config, file)?);
+            config.rules.push(Rule::new(table, &config.denied, file)?);
         }
 
         for StrategyName(name) in document.strategy.into_keys() {

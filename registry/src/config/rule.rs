@@ -4,7 +4,6 @@ use serde::Deserialize;
 use tilefeed_core::{DType, Device, Flow, Problem, ReaderMode, StrategyPair, Swizzle};
 use toml::Spanned;
 
-use super::Config;
 use super::values::{
     EngineName, Extent, OneOrMany, PairName, PerOperand, RoleName, TileSides, Within,
 };
@@ -59,7 +58,7 @@ struct When {
 impl Rule {
     pub(super) fn new(
         table: Spanned<RuleTable>,
-        config: &Config,
+        denied: &[&str],
         file: Text<'_>,
     ) -> Result<Self, FileError> {
         let (span, table) = (table.span(), table.into_inner());
@@ -68,7 +67,7 @@ impl Rule {
                 let cause = "a rule has either `strategy`, which pins, or `prefer`, not both";
                 return Err(file.error_at(prefer.span(), cause));
             }
-            (Some(pin), None) if !config.allows(pin.get_ref().0) => {
+            (Some(pin), None) if pin.get_ref().0.0.iter().any(|name| denied.contains(name)) => {
                 let pair = pin.get_ref().0;
                 let cause = format!("the rule pins `{pair}`, which `[select]` does not allow");
                 return Err(file.error_at(pin.span(), cause));

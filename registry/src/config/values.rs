@@ -49,7 +49,9 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrMany<T> {
             }
 
             fn visit_seq<A: SeqAccess<'de>>(self, many: A) -> Result<Vec<T>, A::Error> {
-                Vec::deserialize(SeqAccessDeserializer::new(many))
+                // Coming back through this visitor gives each item's error that item's own line.
+                let items = Vec::<OneOrMany<T>>::deserialize(SeqAccessDeserializer::new(many))?;
+                Ok(items.into_iter().flat_map(|item| item.0).collect())
             }
         }
 

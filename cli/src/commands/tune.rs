@@ -1,0 +1,212 @@
+//! `tilefeed tune`.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use indicatif::ProgressBar;
+use serde::Serialize;
+use serde_json::json;
+use tilefeed::measure::{Method, Progress};
+use tilefeed::tuning::{Effort, Outcome, Step, Tuned};
+use tilefeed_benches::{Bench, Case};
+
+use super::bench::{admit, progress_bar};
+use crate::args::{DeviceArgs, SelectionArgs, ShapeArgs};
+use crate::output::{self, outln};
+use crate::target::{Kind, Target};
+use crate::{Error, progress};
+
+/// Verify and time the most promising plans, and keep the times in a file
+///
+/// Thousands of plans can be valid, so it times the cost model's best few, and the best of each
+/// pair of strategies. What the file already has is kept and not timed again, and it is saved after
+/// each problem. The times count once a config file names it: `[select] tuning = "FILE"`.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tilefeed tune --shape 1024x3072x768 --dtype f32 -o card.tuned.toml
+  tilefeed tune --suite decode -o card.tuned.toml")]
+pub struct Args {
+    /// The tuning file to make, or to add to
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// How many of the model's best plans to time
+    #[arg(long, value_name = "N", default_value_t = Effort::default().best)]
+    best: usize,
+    /// How many plans of each pair of strategies to time, however low they rank
+    #[arg(long, value_name = "N", default_value_t = Effort::default().per_pair)]
+    per_pair: usize,
+    /// Time again what the file already has for these problems
+    #[arg(long)]
+    again: bool,
+    /// Print one JSON document
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    device: DeviceArgs,
+    #[command(flatten)]
+    problems: ShapeArgs,
+    #[command(flatten)]
+    selection: SelectionArgs,
+}
+
+#[derive(Serialize)]
+struct Document<'a> {
+    #[serde(flatten)]
+    target: &'a Target,
+    results: Vec<serde_json::Value>,
+}
+
+pub fn run(args: Args) -> Result<(), Error> {
+    // The config may well name the file that is about to be made or repaired.
+    let registry = args.selection.untuned_registry()?;
+    let named = args.problems.cases()?;
+    let (target, (cases, dtype)) = args.device.open(|target| {
+        if target.kind == Kind::Simulator && args.device.named().is_none() {
+            let why = "the simulator's times are no card's; it is tuned only with `--device sim`";
+            return Err(Error::Usage(why.into()));
+        }
+        let bench = Bench::new(&target.client, registry.clone());
+        let cases = if named.is_empty() {
+            bench.default_cases()
+        } else {
+            named.clone()
+        };
+        let dtype = args.problems.dtype.unwrap_or(bench.default_dtype());
+        let admit = |case| admit(target, &registry, case, dtype);
+        if !cases.iter().any(|case| admit(case).is_ok()) {
+            admit(&cases[0])?;
+        }
+        Ok((cases, dtype))
+    })?;
+    let effort = Effort {
+        best: args.best,
+        per_pair: args.per_pair,
+        again: args.again,
+        method: match target.kind {
+            Kind::Simulator => Method {
+                samples: 1,
+                ..Method::QUICK
+            },
+            _ => Method::default(),
+        },
+    };
+    if !args.json {
+        outln!("device  {target}")?;
+    }
+
+    let (mut results, mut failures) = (Vec::new(), 0);
+    let bar = progress_bar(cases.len());
+    for case in &cases {
+        let matmul = case.matmul(dtype);
+        let title = format!(
+            "{} {} {}",
+            case.name.escape_debug(),
+            matmul.a.dtype,
+            case.layout
+        );
+        let show = |step: Step| show(&bar, &title, step);
+        // One problem that is too large does not cost a suite the others.
+        if let Err(reason) = admit(&target, &registry, case, dtype) {
+            bar.suspend(|| progress::note(format_args!("{title} is not tuned: {reason}")));
+            results.push(json!({ "problem": case.name, "declined": reason.to_string() }));
+        } else {
+            let tuned = registry.tune(&target.client, &matmul, &args.output, &effort, show)?;
+            if tuned.repaired {
+                let file = args.output.display();
+                let note = format_args!("{file} was cut short; its whole entries are kept");
+                bar.suspend(|| progress::note(note));
+            }
+            failures += tuned
+                .outcomes
+                .iter()
+                .filter(|each| each.time.is_err())
+                .count();
+            match args.json {
+                true => results.push(as_json(case, matmul.a.dtype, &tuned)),
+                false => bar.suspend(|| print(&title, &tuned))?,
+            }
+        }
+        bar.inc(1);
+    }
+    bar.finish_and_clear();
+
+    let printed = match args.json {
+        true => output::json(&Document {
+            target: &target,
+            results,
+        }),
+        false => outln!(
+            "\nsaved in {}; a config file uses it with `[select] tuning = ...`",
+            args.output.display()
+        ),
+    };
+    match failures {
+        0 => printed,
+        _ => Err(Error::Failed(format!(
+            "{failures} of the plans were wrong or failed, and will not be chosen"
+        ))),
+    }
+}
+
+/// Every step on a terminal's bar; in a log, only those that take long.
+fn show(bar: &ProgressBar, title: &str, Step { plans, progress }: Step) {
+    let count = plans.len();
+    let text = match progress {
+        Progress::Verifying(index) => format!("{title}: verifying plan {} of {count}", index + 1),
+        Progress::WarmingUp => format!("{title}: timing {count} plans"),
+        Progress::Sampling(_) => return,
+    };
+    match io::stderr().is_terminal() {
+        true => bar.set_message(text),
+        false => progress::stderr(text),
+    }
+}
+
+fn print(title: &str, tuned: &Tuned) -> Result<(), Error> {
+    /// The file has them all.
+    const SHOWN: usize = 3;
+    let Tuned {
+        valid,
+        untuned,
+        outcomes,
+        ..
+    } = tuned;
+    let new = outcomes.iter().filter(|outcome| outcome.is_new).count();
+    let known = outcomes.len() - new;
+    outln!("\n{title}: of {valid} valid plans, {new} timed now and {known} before")?;
+    for (place, Outcome { plan, time, .. }) in outcomes.iter().enumerate() {
+        let mark = if plan == untuned {
+            " (the choice without tuning)"
+        } else {
+            ""
+        };
+        match time {
+            Ok(time) if place < SHOWN || plan == untuned => outln!("{time:>10.2?}  {plan}{mark}")?,
+            Ok(_) => {}
+            Err(failure) => outln!("{:>10}  {plan}{mark}: {failure}", "failed")?,
+        }
+    }
+    Ok(())
+}
+
+fn as_json(case: &Case, dtype: tilefeed::DType, tuned: &Tuned) -> serde_json::Value {
+    let outcome = |Outcome {
+                       plan, time, is_new, ..
+                   }: &Outcome| {
+        json!({
+            "plan": plan,
+            "median_s": time.as_ref().ok().map(|time| time.as_secs_f64()),
+            "failure": time.as_ref().err().map(ToString::to_string),
+            "new": is_new,
+        })
+    };
+    json!({
+        "problem": case.name,
+        "shape": case.shape,
+        "dtype": dtype,
+        "layout": case.layout,
+        "valid": tuned.valid,
+        "untuned": tuned.untuned,
+        "plans": Vec::from_iter(tuned.outcomes.iter().map(outcome)),
+    })
+}

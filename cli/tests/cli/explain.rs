@@ -1,0 +1,93 @@
+//! `tilefeed explain`, and the config file as the command line finds it.
+
+use serde_json::{Value, json};
+
+use crate::support::{BINARY, Folder, Outcome, assert_mentions};
+
+#[test]
+fn any_size_is_explained_on_one_screen() {
+    let text = Folder::new()
+        .tilefeed("explain 1000000x1000000x1000000 --device sim:a100")
+        .ok();
+    assert!(text.lines().count() <= 30, "{text}");
+    assert_mentions(
+        &text,
+        &[
+            "simulator",
+            "plan     async_barrier, mma",
+            "source   model",
+            "tma_partial: the device has no TMA",
+        ],
+    );
+}
+
+#[test]
+fn the_json_names_the_device_the_plan_and_every_rejection() {
+    let json = Folder::new()
+        .tilefeed("explain 64x64x65 --dtype Float16 --device sim --json")
+        .json();
+    assert_eq!(
+        (&json["device"], &json["source"]),
+        (&json!("sim:h100"), &json!("model"))
+    );
+    assert_eq!(json["plan"]["strategy"], "sync_strided");
+    let candidates = json["candidates"].as_array().unwrap();
+    assert_eq!(candidates[0].get("rejected"), Some(&Value::Null));
+    let reason = "A's row pitch is 130 bytes; TMA needs a multiple of 16";
+    assert!(
+        candidates
+            .iter()
+            .any(|candidate| candidate["rejected"] == reason)
+    );
+}
+
+#[test]
+fn a_pin_that_cannot_run_is_explained_and_is_an_error() {
+    let outcome =
+        Folder::new().tilefeed("explain 64x64x64 --device sim:a100 --strategy tma_partial --json");
+    assert_eq!(outcome.status, Some(2));
+    assert_mentions(&outcome.stderr, &["tma_partial", "the device has no TMA"]);
+    assert!(!outcome.stderr.contains("wgmma"), "{}", outcome.stderr);
+    let json: Value = serde_json::from_str(&outcome.stdout).unwrap();
+    assert_eq!(json.get("plan"), Some(&Value::Null));
+}
+
+#[test]
+fn flags_outrank_the_named_file_then_the_variables_then_the_folders() {
+    let folder = Folder::new();
+    for (name, stages) in [
+        ("tilefeed.toml", 3),
+        ("variable.toml", 4),
+        ("named.toml", 5),
+    ] {
+        folder.write(name, format!("[[rule]]\nengine = 'mma'\nstages = {stages}"));
+    }
+    let chosen = |variable: &str, flags: &str| {
+        let line = format!("explain 64x64x64 --device sim:a100 --json {flags}");
+        let mut command = folder.command(BINARY);
+        let command = command
+            .env("TILEFEED_CONFIG", variable)
+            .args(line.split_whitespace());
+        let json = Outcome::of(command).json();
+        format!(
+            "{} {}",
+            json["plan"]["stages"],
+            json["source"].as_str().unwrap()
+        )
+    };
+    assert_eq!(chosen("", ""), "3 rule");
+    assert_eq!(chosen("variable.toml", ""), "4 rule");
+    assert_eq!(chosen("variable.toml", "--config named.toml"), "5 rule");
+    assert_eq!(
+        chosen("variable.toml", "--config named.toml --stages 7"),
+        "7 pinned"
+    );
+}
+
+#[test]
+fn a_mistake_in_the_config_is_refused_with_its_place() {
+    let folder = Folder::new();
+    folder.write("tilefeed.toml", "[[rule]]\r\nstratgy = 'tma_partial'\r\n");
+    let outcome = folder.tilefeed("explain 64x64x64 --device sim");
+    outcome.refused(&["tilefeed.toml, line 2", "did you mean `strategy`?"]);
+}

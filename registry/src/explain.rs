@@ -1,0 +1,168 @@
+//! The report on a choice: what won, why, and what could not run.
+
+use std::fmt;
+
+use serde::Serialize;
+use tilefeed_core::Plan;
+
+use crate::ranking::{Ranking, shortlist};
+use crate::tuning::Tuning;
+use crate::{Candidate, NoPlan, Pins, Rejection, Shape, Source};
+
+/// How many of the best plans the text lists, beside the best of each pair of strategies.
+const LISTED: usize = 5;
+
+/// How a plan was chosen. It displays as a report of one screen, and serializes in full.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// The plan that a launch would run, if any can.
+    pub plan: Option<Plan>,
+    /// Where the choice came from.
+    pub source: Source,
+    /// The file and line of the rule that matched.
+    pub rule: Option<String>,
+    /// What was passed over that one might expect to count: preferences, tuned times.
+    pub notes: Vec<String>,
+    /// The valid plans from best to worst, then the rest.
+    pub candidates: Vec<Candidate>,
+    /// The error that a launch would give, if there is no plan.
+    #[serde(skip)]
+    pub no_plan: Option<Box<NoPlan>>,
+    #[serde(skip)]
+    pins: Pins,
+    /// The places of the candidates that the text lists.
+    #[serde(skip)]
+    listed: Vec<usize>,
+}
+
+impl Explanation {
+    pub(crate) fn new(ranking: &Ranking<'_>, tuning: Option<&Tuning>) -> Self {
+        let candidates = ranking.ranked();
+        let best = candidates.first().filter(|best| best.cost.is_ok());
+        let mut notes = passed_preferences(ranking, &candidates);
+        if let Some(tuning) = tuning {
+            notes.extend(tuning_notes(ranking, tuning, &candidates));
+        }
+        let no_plan = || NoPlan::new(ranking, &candidates).into();
+        Self {
+            plan: best.map(|best| best.plan),
+            source: ranking.source(best),
+            rule: ranking.rule.map(|rule| rule.place.clone()),
+            notes,
+            no_plan: best.is_none().then(no_plan),
+            pins: ranking.space.pins,
+            listed: shortlist(ranking.space.plugins, &candidates, LISTED, 1),
+            candidates,
+        }
+    }
+
+    /// Every declined candidate, grouped by its reason.
+    pub fn rejections(&self) -> Vec<Rejection> {
+        Rejection::group(&self.candidates.iter().collect::<Vec<_>>())
+    }
+
+    fn write_ranking(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let costs =
+            || (self.candidates.iter()).filter_map(|candidate| candidate.cost.as_ref().ok());
+        let Some(least) = costs().copied().reduce(f64::min) else {
+            return Ok(());
+        };
+        writeln!(
+            f,
+            "\n{} plans can run. The best that differ, and the best of each pair of strategies:",
+            costs().count()
+        )?;
+        let is_tuned = self.candidates.iter().any(|each| each.tuned.is_some());
+        let time_column = |text: &str| match is_tuned {
+            true => format!("{text:>11}"),
+            false => String::new(),
+        };
+        writeln!(f, "  rank   model{}  plan", time_column("tuned"))?;
+        for &place in &self.listed {
+            let Candidate { plan, cost, tuned } = &self.candidates[place];
+            let ratio = cost.as_ref().map_or(f64::NAN, |cost| cost / least);
+            let time = time_column(&tuned.map_or("-".into(), |time| format!("{time:.2?}")));
+            writeln!(f, "{:>6} {ratio:>6.2}x{time}  {plan}", place + 1)?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.plan {
+            Some(plan) => writeln!(f, "plan     {plan}")?,
+            None => writeln!(f, "plan     none can run")?,
+        }
+        let source = match self.source {
+            Source::Pinned => "pinned",
+            Source::Rule => "rule",
+            Source::Tuned => "tuned: the fastest valid plan in the tuning file",
+            Source::Model => "model: the lowest estimated cost; nothing was measured",
+        };
+        writeln!(f, "source   {source}")?;
+        if let Some(rule) = &self.rule {
+            writeln!(f, "rule     {rule}")?;
+        }
+        if !self.pins.is_empty() {
+            writeln!(f, "pins     {}", self.pins)?;
+        }
+        for note in &self.notes {
+            writeln!(f, "note     {note}")?;
+        }
+        self.write_ranking(f)?;
+
+        let rejections = self.rejections();
+        let rejected: usize = rejections.iter().map(|rejection| rejection.plans).sum();
+        if rejected > 0 {
+            writeln!(f, "\n{rejected} were rejected:")?;
+        }
+        (rejections.iter()).try_for_each(|each| writeln!(f, "{:>6}  {each}", each.plans))
+    }
+}
+
+/// Why the winner is not what the rule would rather have had.
+fn passed_preferences(ranking: &Ranking<'_>, ranked: &[Candidate]) -> Vec<String> {
+    let preferred = ranking.rule.iter().flat_map(|rule| &rule.prefer);
+    let winner = ranked.first().filter(|best| best.cost.is_ok());
+    let why = match ranking.space.pins.strategy {
+        Some(_) => "another is pinned",
+        None => "none of its plans can run",
+    };
+    preferred
+        .take_while(|&&pair| winner.is_none_or(|winner| winner.plan.strategy != pair))
+        .map(|pair| format!("the rule prefers {pair}, but {why}"))
+        .collect()
+}
+
+/// What the tuning file has for this problem, and which of it is stale.
+fn tuning_notes(ranking: &Ranking<'_>, tuning: &Tuning, ranked: &[Candidate]) -> Vec<String> {
+    let space = &ranking.space;
+    let Some(entry) = ranking.tuned else {
+        let what = match tuning.has_device(&ranking.class()) {
+            true => "this class of problem",
+            false => space.device.name(),
+        };
+        return vec![format!("the tuning file has no times for {what}")];
+    };
+    let mut notes = Vec::new();
+    if entry.shape != Shape::of(space.problem) {
+        notes.push(format!("the tuned times are those of {}", entry.shape));
+    }
+    for stale in entry.stale(space.plugins) {
+        notes.push(format!("tuned times are not used where {stale}"));
+    }
+    let costs = (ranked.iter()).filter_map(|each| Some((*each.cost.as_ref().ok()?, each)));
+    let favourite = costs.min_by(|left, right| left.0.total_cmp(&right.0));
+    if let Some((
+        _,
+        Candidate {
+            plan, tuned: None, ..
+        },
+    )) = favourite
+    {
+        notes.push(format!("the model's choice has not been timed: {plan}"));
+    }
+    notes
+}

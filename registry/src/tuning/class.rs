@@ -1,0 +1,60 @@
+//! What two problems must have in common, sizes aside, for the times of one to rank the other.
+
+use serde::{Deserialize, Serialize};
+use tilefeed_core::{DType, Device, Problem, View};
+
+use crate::Layout;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Class {
+    device: String,
+    /// What kernels are compiled for. It tells the simulator from the card that it stands in for.
+    target: String,
+    /// Of A, B and the output.
+    dtypes: [DType; 3],
+    layout: Layout,
+    /// Of A and B, in bytes.
+    alignment: [u32; 2],
+    /// Whether A and B are stored in tiles.
+    #[serde(default, skip_serializing_if = "is_default")]
+    tiled: [bool; 2],
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tf32: bool,
+}
+
+impl Class {
+    pub fn of(device: &Device, problem: &Problem, tf32: bool) -> Self {
+        let Problem { a, b, out, .. } = problem;
+        Self {
+            device: device.name().into(),
+            target: device.properties().identity.fingerprint.clone(),
+            dtypes: [a, b, out].map(|view| view.dtype),
+            layout: Layout::of(problem),
+            alignment: [a, b].map(alignment),
+            tiled: [a, b].map(|view| view.tiles.is_some()),
+            tf32,
+        }
+    }
+
+    pub fn is_same_device(&self, other: &Self) -> bool {
+        (&self.device, &self.target) == (&other.device, &other.target)
+    }
+}
+
+/// That of the rows or the columns, whichever are runs of memory; 0 if neither are.
+fn alignment(view: &View) -> u32 {
+    let view = match view.is_row_major() {
+        true => view,
+        false => &view.transposed(),
+    };
+    if view.is_contiguous() {
+        view.alignment()
+    } else {
+        0
+    }
+}
+
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,10 @@
+//! Selection through the library's public API, on the simulator's devices.
+
+mod cache;
+mod config;
+mod explain;
+mod model;
+mod plugins;
+mod support;
+mod tuning;
+mod tuning_file;

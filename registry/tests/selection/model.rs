@@ -1,0 +1,161 @@
+//! What the cost model picks, where published results say what is right.
+
+use tilefeed::{Engine, Pins, Plan, Registry, Tile, ValidPlan};
+use tilefeed_sim::Model;
+
+use crate::support::{device, odd_pitch, problem};
+
+fn pick(model: Model, words: &str) -> Plan {
+    Registry::new()
+        .unwrap()
+        .choose(&device(model), &problem(words))
+        .unwrap()
+}
+
+#[track_caller]
+fn assert_is_specialized_hopper(plan: Plan) {
+    let parts = (plan.strategy, plan.engine, plan.role);
+    assert_eq!(
+        parts,
+        ("tma_partial".into(), Engine::Wgmma, "load_only_first"),
+        "{plan}"
+    );
+}
+
+#[test]
+fn a_large_square_gets_the_top_of_the_ladder() {
+    let plan = pick(Model::H100, "4096x4096x4096 bf16 rc");
+    assert_is_specialized_hopper(plan);
+    assert_eq!(plan.tile, Tile::new(128, 256, 64), "{plan}");
+    assert!(plan.stages >= 3 && plan.bulk_store, "{plan}");
+    assert_eq!((plan.cluster, plan.split_k), (2, 1), "{plan}");
+}
+
+#[test]
+fn medium_problems_get_tiles_that_fill_the_device() {
+    for (words, m, n) in [
+        ("1024x1024x1024 bf16 rc", 1024u32, 1024u32),
+        ("1024x3072x768 bf16 rr", 1024, 3072),
+    ] {
+        let plan = pick(Model::H100, words);
+        assert_is_specialized_hopper(plan);
+        let tiles = m.div_ceil(plan.tile.m) * n.div_ceil(plan.tile.n);
+        let filled = f64::from(tiles) / f64::from(tiles.next_multiple_of(132));
+        assert!(filled > 0.7 && plan.split_k == 1, "{words}: {plan}");
+    }
+}
+
+#[test]
+fn a_long_k_under_few_tiles_is_split() {
+    for words in [
+        "8x512x500000 bf16 rc",
+        "16x1024x16384 bf16 rc",
+        "128x256x8192 f16 rc",
+    ] {
+        let plan = pick(Model::H100, words);
+        assert!(plan.split_k >= 4, "{words}: {plan}");
+    }
+}
+
+#[test]
+fn a_skinny_problem_gets_small_tiles_in_a_deep_ring() {
+    for m in [1, 16, 64, 128] {
+        let plan = pick(Model::H100, &format!("{m}x4096x4096 bf16 rc"));
+        assert_eq!(plan.strategy, "tma_partial".into(), "M = {m}: {plan}");
+        assert!(plan.tile.m * plan.tile.n <= 64 * 128, "M = {m}: {plan}");
+        assert!(plan.stages >= 6, "M = {m}: {plan}");
+    }
+}
+
+#[test]
+fn an_odd_pitch_takes_only_its_own_operand_off_tma() {
+    let (registry, h100) = (Registry::new().unwrap(), device(Model::H100));
+    let plan = registry
+        .choose(&h100, &odd_pitch().problem().unwrap())
+        .unwrap();
+    assert_eq!(plan.strategy, ["sync_strided", "tma_partial"].into());
+    // Rows of 8196 bytes suit cp.async, and rows of 8194 nothing but plain loads.
+    assert_eq!(
+        pick(Model::H100, "4096x4096x4098 f16 rc").strategy,
+        "async_barrier".into()
+    );
+    assert_eq!(
+        pick(Model::H100, "4096x4096x4097 f16 rc").strategy,
+        "sync_strided".into()
+    );
+}
+
+#[test]
+fn cards_before_hopper_get_async_copies_and_mma() {
+    for model in [Model::A100, Model::Rtx4090] {
+        let plan = pick(model, "4096x4096x4096 bf16 rc");
+        assert_eq!(
+            (plan.strategy, plan.engine),
+            ("async_barrier".into(), Engine::Mma),
+            "{plan}"
+        );
+        assert!(
+            plan.stages >= 3 && plan.tile.m * plan.tile.n >= 128 * 128,
+            "{plan}"
+        );
+    }
+}
+
+#[test]
+fn f32_stays_f32_unless_tf32_is_allowed_and_there() {
+    let problem = problem("2048x2048x2048 f32 rc");
+    for (model, allowed, expected) in [
+        (Model::H100, false, (Engine::Unit, false)),
+        (Model::H100, true, (Engine::Wgmma, true)),
+        (Model::WebGpu, true, (Engine::Unit, false)),
+    ] {
+        let registry = Registry::new().unwrap().allow_tf32(allowed);
+        let plan = registry.choose(&device(model), &problem).unwrap();
+        assert_eq!((plan.engine, plan.tf32), expected, "{model}");
+    }
+}
+
+#[test]
+fn the_choice_is_valid_and_heads_the_ranking_on_every_device() {
+    let registry = Registry::new().unwrap();
+    let problems = [
+        "1x1x1 f32 cc",
+        "0x8x8 f16 rr",
+        "8x8x0 f16 rc",
+        "65537x2x3x4 f32 cr",
+        "127x129x131 f16 cr",
+    ];
+    for (device, words) in Model::ALL
+        .map(device)
+        .iter()
+        .flat_map(|d| problems.map(|p| (d, p)))
+    {
+        let problem = problem(words);
+        let plan = registry.choose(device, &problem).unwrap();
+        assert!(ValidPlan::new(registry.plugins(), device, &problem, &plan).is_ok());
+        let ranked = registry.candidates(device, &problem);
+        assert_eq!(ranked[0].plan, plan, "{words}");
+        let costs = ranked
+            .iter()
+            .map(|each| *each.cost.as_ref().unwrap_or(&f64::INFINITY));
+        assert!(costs.is_sorted(), "{words}");
+        let repinned = registry.clone().pinned(Pins::from(plan));
+        assert_eq!(repinned.candidates(device, &problem).len(), 1);
+    }
+}
+
+#[test]
+fn the_largest_sizes_are_ranked_without_overflow() {
+    let (registry, h100) = (Registry::new().unwrap(), device(Model::H100));
+    for words in [
+        "1x1x2147482624 f16 rc",
+        "2147482624x1x8 f16 rc",
+        "16385x512x512x1 f16 rc",
+    ] {
+        let best = &registry.candidates(&h100, &problem(words))[0];
+        assert!(
+            best.cost.as_ref().is_ok_and(|cost| cost.is_finite()),
+            "{words}"
+        );
+    }
+}

@@ -1,0 +1,175 @@
+//! The tuning file: which problems its times reach, and what becomes of a damaged one.
+
+use std::fs;
+use std::sync::Arc;
+
+use tilefeed::tuning::Tuning;
+use tilefeed::{Device, Engine, FileError, Pins, Registry, Source};
+use tilefeed_sim::Model;
+
+use crate::support::{assert_says, dense, device, problem, registry};
+use crate::tuning::{allowing, scratch, try_tune};
+
+/// Every key of version 1, with made-up times. Later releases have to open it as it is.
+const VERSION_1: &str = include_str!("v1.tuned.toml");
+
+fn load(text: &str) -> Result<Tuning, FileError> {
+    let file = scratch();
+    fs::write(&file.path, text).unwrap();
+    Tuning::load(&file.path)
+}
+
+fn version_1(registry: Registry) -> Registry {
+    registry.tuned(load(VERSION_1).unwrap())
+}
+
+/// The time of the plan that is chosen, in nanoseconds, if it has one.
+fn tuned_time(registry: &Registry, device: &Device, words: &str) -> Option<u128> {
+    let best = &registry.candidates(device, &problem(words))[0];
+    best.tuned.map(|time| time.as_nanos())
+}
+
+#[test]
+fn a_file_of_version_1_opens_however_it_was_checked_out() {
+    let windows = format!("\u{feff}{}", VERSION_1.replace('\n', "\r\n"));
+    for text in [VERSION_1, &windows] {
+        let registry = Registry::new().unwrap().tuned(load(text).unwrap());
+        let explanation = registry.explain(&device(Model::H100), &problem("1024x3072x768 bf16 rc"));
+        assert_eq!(explanation.source, Source::Tuned);
+        assert_eq!(
+            explanation.plan.unwrap().to_string(),
+            "async_barrier+tma_partial, wgmma, load_only_last, tile 64x128x32, 7 stages, \
+             split-K 3, clusters of 2, swizzle 32, A in the main flow, strict, jobs rebuilt"
+        );
+        assert!(explanation.candidates[1].plan.bulk_store);
+        assert_says(
+            explanation,
+            &["failed its verification", "has not been timed"],
+        );
+    }
+}
+
+#[test]
+fn times_reach_the_nearest_problems_of_their_class_and_no_others() {
+    let (registry, h100) = (version_1(Registry::new().unwrap()), device(Model::H100));
+    for (words, expected) in [
+        ("1000x3200x768 bf16 rc", Some(1000)),
+        ("513x4000x1024 bf16 rc", Some(3000)),
+        ("512x3072x768 bf16 rc", None),
+        ("2x1024x3072x768 bf16 rc", None),
+        ("1024x3072x768 f16 rc", None),
+        ("1024x3072x768 bf16 rr", None),
+        ("1024x3072x772 bf16 rc", None),
+        ("4x256x256x256 f32 rc", None),
+    ] {
+        assert_eq!(tuned_time(&registry, &h100, words), expected, "{words}");
+    }
+    let tf32 = registry.allow_tf32(true);
+    assert_eq!(tuned_time(&tf32, &h100, "4x256x256x256 f32 rc"), Some(4000));
+}
+
+#[test]
+fn pins_rules_and_the_deny_list_outrank_times() {
+    let time = |registry| {
+        tuned_time(
+            &version_1(registry),
+            &device(Model::H100),
+            "1024x3072x768 bf16 rc",
+        )
+    };
+    assert_eq!(time(registry("select.deny = 'async_barrier'")), Some(2000));
+    assert_eq!(
+        time(registry("[[rule]]\nprefer = 'tma_partial'")),
+        Some(2000)
+    );
+    let unit = Pins {
+        engine: Some(Engine::Unit),
+        ..Pins::default()
+    };
+    assert_eq!(time(Registry::new().unwrap().pinned(unit)), None);
+}
+
+#[test]
+fn the_simulators_times_steer_no_other_device_even_of_the_same_name() {
+    let mut card = Model::H100.properties();
+    card.identity.fingerprint = "ptx_sm90".into();
+    for device in [Arc::new(card).into(), device(Model::A100)] {
+        let explanation =
+            version_1(Registry::new().unwrap()).explain(&device, &problem("1024x4096x768 bf16 rc"));
+        assert_eq!(explanation.source, Source::Model);
+        assert_says(
+            explanation,
+            &["the tuning file has no times for", device.name()],
+        );
+    }
+}
+
+#[test]
+fn a_file_cut_at_any_byte_is_refused() {
+    let file = scratch();
+    for length in 0..VERSION_1.trim_end().len() {
+        fs::write(&file.path, &VERSION_1[..length]).unwrap();
+        let error = Tuning::load(&file.path).expect_err(&VERSION_1[..length]);
+        if length >= VERSION_1.find('\n').unwrap() {
+            assert_says(error, &["times.toml", "cut short"]);
+        }
+    }
+}
+
+#[test]
+fn tuning_into_a_torn_file_keeps_its_whole_entries() {
+    let (file, h100) = (scratch(), device(Model::H100));
+    let cut = VERSION_1.find("nanoseconds = 4000").unwrap();
+    fs::write(&file.path, &VERSION_1[..cut]).unwrap();
+    let tuned = try_tune(
+        &allowing(&["sync_strided"]),
+        &dense("32x32x32 f16 rc"),
+        &file.path,
+    );
+    assert!(tuned.unwrap().repaired);
+
+    let text = fs::read_to_string(&file.path).unwrap();
+    assert!(
+        text.contains(&VERSION_1[VERSION_1.find("[[").unwrap()..VERSION_1.rfind("[[").unwrap()]),
+        "{text}"
+    );
+    let registry = Registry::new()
+        .unwrap()
+        .tuned(Tuning::load(&file.path).unwrap());
+    assert!(tuned_time(&registry, &h100, "32x32x32 f16 rc").is_some());
+}
+
+#[test]
+fn what_is_not_a_tuning_file_of_a_known_version_is_refused_and_kept() {
+    let file = scratch();
+    for (text, phrases) in [
+        (
+            "[select]\nallow_tf32 = true\n".into(),
+            ["not a tuning file", "times.toml"],
+        ),
+        ("m,n,k\n1,2,3\n".into(), ["not a tuning file", "times.toml"]),
+        (
+            VERSION_1.replace("tuning = 1", "tuning = 2\nnew = 1"),
+            ["version 2", "line 1"],
+        ),
+        (
+            VERSION_1.replace("stages = 4", "stagse = 4"),
+            ["did you mean `stages`?", "line 8"],
+        ),
+        (VERSION_1.replace("= 2000", "= -2000"), ["-2000", "line 8"]),
+        (
+            VERSION_1.replacen("[[problem]]", "<<<<<<< HEAD", 1),
+            ["times.toml", "line 3"],
+        ),
+    ] {
+        fs::write(&file.path, &text).unwrap();
+        assert_says(Tuning::load(&file.path).unwrap_err(), &phrases);
+        let tuned = try_tune(
+            &allowing(&["sync_strided"]),
+            &dense("32x32x32 f16 rc"),
+            &file.path,
+        );
+        assert_says(tuned.unwrap_err(), &phrases);
+        assert_eq!(fs::read_to_string(&file.path).unwrap(), text);
+    }
+}
