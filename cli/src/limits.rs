@@ -28,7 +28,7 @@ pub enum TooLarge {
 /// The most multiply-adds that the simulator is asked for: some minutes' work on a laptop.
 fn simulated_work_limit(engine: Engine) -> f64 {
     2f64.powi(match engine {
-        Engine::Unit => 34,
+        Engine::Unit => 35,
         Engine::Mma | Engine::Wgmma => 37,
     })
 }
@@ -128,4 +128,40 @@ pub fn check_host(needs: u64) -> Result<(), TooLarge> {
 
 fn sum(bytes: &[u64]) -> u64 {
     bytes.iter().copied().fold(0, u64::saturating_add)
+}
+
+#[cfg(test)]
+mod tests {
+    use tilefeed::{DType, Layout, Registry, Shape};
+    use tilefeed_sim::Model;
+
+    use super::*;
+    use crate::target::DeviceName;
+
+    #[test]
+    fn buffers_that_each_fit_can_be_too_much_together() {
+        let target = DeviceName::Sim(Model::Rtx4090).open().unwrap();
+        // 5.97 GiB each: four fit in 24 GiB, and five do not.
+        let plain = Shape::new(56_600, 56_600, 56_600).matmul(Layout::RC, DType::F16);
+        let out = plain.out.clone();
+        let check = |matmul: Matmul<Geometry>| {
+            let problem = matmul.problem().unwrap();
+            let plan = Registry::new()
+                .unwrap()
+                .choose(&target.device, &problem)
+                .unwrap();
+            check_product(&target, &matmul, &problem, &plan, false)
+        };
+        let four = plain.beta(1.0, out.clone());
+        assert!(matches!(check(four.clone()), Err(TooLarge::Work { .. })));
+        assert!(
+            matches!(check(four.bias(out)), Err(TooLarge::Device { limit, .. }) if limit == 24 << 30)
+        );
+    }
+
+    #[test]
+    fn the_host_has_a_mebibyte_but_not_an_exbibyte() {
+        assert!(check_host(1 << 20).is_ok());
+        assert!(matches!(check_host(1 << 60), Err(TooLarge::Host { .. })));
+    }
 }

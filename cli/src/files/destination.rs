@@ -1,5 +1,6 @@
 //! The file that a result is saved in.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use tilefeed::host::HostMatrix;
@@ -71,16 +72,14 @@ impl Destination {
         // A device's buffer may be longer than its tensor.
         let bytes = &tensor.bytes()[..geometry.span() * geometry.dtype.size() as usize];
         self.file.write(|file| match packed::describe(geometry) {
-            Some((stored, notes)) => {
-                safetensors::write(file, "weight", &stored, bytes, Some(notes))
-            }
+            Some((stored, notes)) => safetensors::write(file, "weight", &stored, bytes, notes),
             None if self.is_npy => npy::write(file, geometry.dtype, shape, bytes),
             None => safetensors::write(
                 file,
                 "out",
                 &Geometry::row_major(shape, geometry.dtype),
                 bytes,
-                None,
+                BTreeMap::new(),
             ),
         })
     }

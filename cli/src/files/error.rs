@@ -29,6 +29,8 @@ pub enum Fault {
         "this is a zip archive or a pickle (.npz, .pt), which is never loaded; save the matrix as .npy or .safetensors"
     )]
     Archive,
+    #[error("this is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`")]
+    LfsPointer,
     #[error(
         "the header describes a file of {needs} bytes, but there are {has}; save or download it again"
     )]

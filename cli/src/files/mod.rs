@@ -54,6 +54,9 @@ impl StoredTensor {
                 }
                 ([_, _, _, _, _, _, _, _, b'{', ..], _) => safetensors::header(&map, name)?,
                 ([b'P', b'K', ..] | [0x80, ..], _) => return Err(Fault::Archive),
+                (file, _) if file.starts_with(b"version https://git-lfs") => {
+                    return Err(Fault::LfsPointer);
+                }
                 _ => return Err(Fault::UnknownFormat { bytes: map.len() }),
             };
             Ok((map, header))

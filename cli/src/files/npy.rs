@@ -15,7 +15,7 @@ pub fn header(file: &[u8]) -> Result<Header, Fault> {
     let mut data = file;
     let header = NpyHeader::from_reader(&mut data).map_err(Fault::NpyHeader)?;
     let npyz::DType::Plain(descr) = header.dtype() else {
-        return Err(Fault::NotReal("records".into()));
+        return Err(Fault::NotReal("records or dates".into()));
     };
     let element = element(&descr)?;
 
@@ -64,7 +64,7 @@ fn screen(file: &[u8]) -> Result<(), Fault> {
     })?;
     // A plain array's header is one dictionary with one tuple in it.
     if text.iter().filter(|byte| b"{[(".contains(byte)).count() > 2 {
-        return Err(Fault::NotReal("records".into()));
+        return Err(Fault::NotReal("records or dates".into()));
     }
     // Its only numbers are the element's size and the extents.
     let text = String::from_utf8_lossy(text);

@@ -3,7 +3,7 @@
 //! The weight `[.., K, N]` is the one tensor `[.., N / n, K / k, n, k]`, with zeros past its edges.
 //! The file's metadata has what that shape cannot say.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use tilefeed::Geometry;
 
@@ -19,12 +19,12 @@ const TILE_KEY: &str = "tilefeed.tile";
 const SHAPE_KEY: &str = "tilefeed.shape";
 
 /// The tensor that a weight is saved as, and the metadata; `None` if it is not stored in tiles.
-pub fn describe(weight: &Geometry) -> Option<(Geometry, HashMap<String, String>)> {
+pub fn describe(weight: &Geometry) -> Option<(Geometry, BTreeMap<&'static str, String>)> {
     let [k, n] = weight.tiles?.shape;
     let notes = [
-        (VERSION_KEY.into(), VERSION.into()),
-        (TILE_KEY.into(), format!("{:?}", [n, k])),
-        (SHAPE_KEY.into(), format!("{:?}", weight.shape)),
+        (VERSION_KEY, VERSION.into()),
+        (TILE_KEY, format!("{:?}", [n, k])),
+        (SHAPE_KEY, format!("{:?}", weight.shape)),
     ];
     let stored = Geometry::row_major(&stored_shape(&weight.shape, [n, k])?, weight.dtype);
     Some((stored, notes.into()))

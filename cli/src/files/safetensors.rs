@@ -1,10 +1,11 @@
 //! The .safetensors format: the length of a JSON header, the header, and the tensors.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use safetensors::tensor::{Metadata, TensorView};
+use safetensors::tensor::{Metadata, TensorInfo};
 use safetensors::{Dtype, SafeTensorError, SafeTensors};
+use serde_json::json;
 use tilefeed::{DType, Geometry};
 
 use super::{Element, Fault, Header, packed};
@@ -117,12 +118,21 @@ pub fn write(
     name: &str,
     dense: &Geometry,
     bytes: &[u8],
-    notes: Option<HashMap<String, String>>,
+    notes: BTreeMap<&str, String>,
 ) -> io::Result<()> {
     let known = ELEMENTS
         .iter()
         .find(|(_, element)| *element == dense.dtype.into());
     let &(dtype, _) = known.ok_or(io::ErrorKind::Unsupported)?;
-    let tensor = TensorView::new(dtype, dense.shape.clone(), bytes).map_err(io::Error::other)?;
-    file.write_all(&safetensors::serialize([(name, tensor)], notes).map_err(io::Error::other)?)
+    // The crate's own writer would copy the tensor, and order the metadata differently each time.
+    let info = TensorInfo {
+        dtype,
+        shape: dense.shape.clone(),
+        data_offsets: (0, bytes.len()),
+    };
+    let header = json!({ "__metadata__": notes, name: info }).to_string();
+    let length = header.len().next_multiple_of(PREFIX);
+    file.write_all(&(length as u64).to_le_bytes())?;
+    write!(file, "{header:length$}")?;
+    file.write_all(bytes)
 }

@@ -147,7 +147,7 @@ fn files_that_hold_no_matrix_are_refused_with_the_cause() {
     let whole = a.npy("<f4");
     let header =
         |descr, shape: &[usize]| [npy_header(1, descr, false, shape), vec![0; 600]].concat();
-    let cases: [(Vec<u8>, &[&str]); 14] = [
+    let cases: [(Vec<u8>, &[&str]); 15] = [
         (header("'|O'", &[5, 7]), &["pickled", "never loaded"]),
         (header("'<c8'", &[5, 7]), &["complex"]),
         (header("'<U4'", &[5, 7]), &["<U4"]),
@@ -170,6 +170,10 @@ fn files_that_hold_no_matrix_are_refused_with_the_cause() {
         (whole[..40].into(), &["128 bytes", "40"]),
         (Vec::new(), &["0 bytes", "numpy.save"]),
         (b"1.0, 2.0\n3.0, 4.0\n".into(), &["neither"]),
+        (
+            b"version https://git-lfs.github.com/spec/v1\n".into(),
+            &["git lfs pull"],
+        ),
         (b"PK\x03\x04\x2d\0\0\0\0\0".into(), &[".npz"]),
     ];
     for (contents, words) in cases {

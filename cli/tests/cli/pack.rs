@@ -29,6 +29,12 @@ fn a_ragged_weight_in_default_tiles_goes_through_tma_at_every_tile_width() {
     assert_eq!(header["__metadata__"], metadata);
     assert_eq!(header["weight"]["shape"], json!([10, 3, 32, 64]));
 
+    folder.tilefeed("pack b.npy -o again.safetensors").ok();
+    assert_eq!(
+        folder.read("again.safetensors"),
+        folder.read("p.safetensors")
+    );
+
     let chosen = folder.run("a.npy p.safetensors --json").json();
     assert_eq!(chosen["plan"]["strategy"], "tma_partial");
     for width in (32..=256).step_by(32) {

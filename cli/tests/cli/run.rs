@@ -170,6 +170,14 @@ fn a_sum_too_large_for_f16_is_pointed_out_and_fits_an_f32_output() {
 }
 
 #[test]
+fn a_pass_that_cancellation_makes_meaningless_is_pointed_out() {
+    let folder = Folder::new();
+    folder.write("a.npy", Array::new(&[3], &[1e9, 1.0, -1e9]).npy("<f4"));
+    folder.write("b.npy", Array::new(&[3], &[1.0; 3]).npy("<f4"));
+    assert_mentions(&folder.run("a.npy b.npy --verify").stderr, &["100% off"]);
+}
+
+#[test]
 fn f32_is_rounded_to_tf32_only_on_request() {
     let folder = Folder::new();
     let line = "--shape 64x64x64 --dtype f32 --verify --json";

@@ -16,13 +16,16 @@ use crate::{Error, limits, progress};
 use job::Job;
 use report::Report;
 
+/// A relative error well above that of rounding to any output type.
+const SUSPECT_ERROR: f64 = 0.05;
+
 /// Multiply two matrices: alpha * A B + beta * C + bias
 ///
 /// A matrix is x.npy or model.safetensors:tensor.name. Batches and vectors follow numpy.matmul.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tilefeed run a.npy b.npy -o c.npy --verify
-  tilefeed run x.npy model.safetensors:lm_head.weight --transpose-b --dtype bf16 -o logits.npy
+  tilefeed run x.npy model.safetensors:transformer.wte.weight --transpose-b --dtype bf16 -o logits.npy
   tilefeed run --shape 1024x1024x1024 --dtype bf16 --verify")]
 pub struct Args {
     /// The left matrix, M rows by K columns
@@ -159,7 +162,14 @@ fn multiply(
 
 fn verify(tensors: &Matmul<HostMatrix>, plan: &Plan) -> Result<Verdict, Error> {
     let reference = Reference::new(&tensors.map(|tensor| tensor), Coverage::All)?;
-    Ok(reference.check(&tensors.out, Tolerance::Rounding { tf32: plan.tf32 }))
+    let verdict = reference.check(&tensors.out, Tolerance::Rounding { tf32: plan.tf32 });
+    if verdict.wrong == 0 && verdict.relative_error > SUSPECT_ERROR {
+        progress::note(format_args!(
+            "the result is {:.0}% off; rounding could explain that in sums like these, so the pass proves little",
+            100.0 * verdict.relative_error
+        ));
+    }
+    Ok(verdict)
 }
 
 /// Ordinary sums outgrow f16, and the infinity that they become is rightly rounded, so it verifies.
