@@ -44,8 +44,8 @@ pub struct Entrant<'a> {
 pub enum Step<'a> {
     /// Make the buffers and the reference.
     Preparing,
-    /// Find the fastest of this peer's kernels.
-    Sifting(&'a str),
+    /// Find the peers' fastest kernels.
+    Sifting,
     /// Compile and verify this entrant.
     Verifying(&'a str),
     /// Time those that are right.
@@ -137,6 +137,23 @@ impl Bench {
         self.line_up().into_iter().map(entrant).collect()
     }
 
+    /// cuBLASLt, and the fastest of cubek-matmul's strategies on `case`'s workload.
+    #[cfg(feature = "peers")]
+    pub fn peers(&self, case: &Case, workload: &mut Workload) -> [Entrant<'_>; 2] {
+        use crate::peers::{cubek, cublas};
+
+        // A peer multiplies as TF32 just where we do.
+        let problem = workload.problem();
+        let tf32 = self
+            .registry
+            .choose(&self.device, problem)
+            .is_ok_and(|plan| plan.tf32);
+        [
+            cublas(&self.client, case, problem.dtype, tf32),
+            cubek::fastest(&self.client, workload, tf32, self.is_simulated()),
+        ]
+    }
+
     /// Verifies and times every entrant on a case, whose type is `dtype` unless it has its own.
     pub fn run(
         &self,
@@ -148,7 +165,14 @@ impl Bench {
         let mut workload = Workload::new(&self.client, &case.matmul(dtype))?;
         let entrants = self.entrants(workload.problem());
         #[cfg(feature = "peers")]
-        let entrants = self.and_peers(entrants, case, &mut workload, &mut progress);
+        let entrants = {
+            let mut all = entrants;
+            if self.peers {
+                progress(Step::Sifting);
+                all.extend(self.peers(case, &mut workload));
+            }
+            all
+        };
 
         let row = |entrant: &Entrant| Row::new(case, dtype, entrant.name.clone());
         let mut rows: Vec<_> = entrants.iter().map(row).collect();
@@ -202,45 +226,13 @@ impl Bench {
         let each = strategies.map(|strategy| pinned(strategy.name().into()));
         [(AUTO.into(), None)].into_iter().chain(each).collect()
     }
-
-    #[cfg(feature = "peers")]
-    fn and_peers<'a>(
-        &'a self,
-        mut entrants: Vec<Entrant<'a>>,
-        case: &Case,
-        workload: &mut Workload,
-        progress: &mut impl FnMut(Step),
-    ) -> Vec<Entrant<'a>> {
-        use crate::peers::{self, cubek};
-
-        if self.peers {
-            // A peer multiplies as TF32 just where we do.
-            let tf32 = entrants
-                .iter()
-                .any(|entrant| entrant.plan.is_some_and(|plan| plan.tf32));
-            entrants.push(peers::cublas(
-                &self.client,
-                case,
-                workload.problem().dtype,
-                tf32,
-            ));
-            progress(Step::Sifting(cubek::NAME));
-            entrants.push(cubek::fastest(
-                &self.client,
-                workload,
-                tf32,
-                self.is_simulated(),
-            ));
-        }
-        entrants
-    }
 }
 
 impl fmt::Display for Step<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Preparing => write!(f, "preparing"),
-            Self::Sifting(peer) => write!(f, "finding the fastest of {peer}"),
+            Self::Sifting => write!(f, "finding the peers' fastest kernels"),
             Self::Verifying(entrant) => write!(f, "verifying {entrant}"),
             Self::Timing => write!(f, "timing"),
         }

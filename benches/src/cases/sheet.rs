@@ -202,7 +202,12 @@ impl Columns {
         };
         let batch = self.cell(row, "batch", size::parse)?.unwrap_or(1);
         let shape = Shape::new(size("m")?, size("n")?, size("k")?).batched(batch);
-        let name = |cell: &str| Ok(cell.split_whitespace().collect::<Vec<_>>().join(" "));
+        let name = |cell: &str| match cell.to_lowercase().trim_end_matches(':') {
+            "total" | "totals" | "sum" => {
+                Err("looks like a row of totals; delete or rename it".into())
+            }
+            _ => Ok(cell.split_whitespace().collect::<Vec<_>>().join(" ")),
+        };
         let layout = |cell: &str| cell.parse().map_err(|_| "is not rr, rc, cr or cc".into());
         let dtype = |cell: &str| {
             let dtype = cell

@@ -22,7 +22,7 @@ use tilefeed::measure::{Buffers, Contender, Failure, Method, Workload};
 
 use crate::Entrant;
 
-pub(crate) const NAME: &str = "cubek-matmul";
+const NAME: &str = "cubek-matmul";
 
 /// Enough samples that one bad one does not put a slower strategy first.
 const SIFTING: Method = Method {

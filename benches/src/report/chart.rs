@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use super::{Report, Row, Status, bytes, figure, printable};
 use crate::AUTO;
 
-const WIDTH: usize = 760;
+const WIDTH: usize = 840;
 const MARGIN: usize = 20;
 /// Where the bars start, and how far the longest reaches.
 const AXIS: usize = 180;

@@ -1,6 +1,7 @@
 //! End-to-end tests of the `tilefeed` binary. All but the ignored ones run on the simulator.
 
 mod arrays;
+mod bench;
 mod explain;
 mod inspect;
 mod limits;

@@ -1,0 +1,43 @@
+//! cubek-matmul runs beside the strategies; cuBLASLt, which needs a GPU, declines.
+
+use tilefeed::{DType, Layout, Registry, Shape};
+use tilefeed_benches::{Bench, Case, Row, Status};
+
+fn rows(client: &cubecl::prelude::Client) -> Vec<Row> {
+    let bench =
+        Bench::new(client, Registry::new().unwrap()).method(tilefeed::measure::Method::QUICK);
+    let case = Case::new(Shape::new(64, 96, 128), Layout::RC);
+    let rows = bench.with_peers().run(&case, DType::F32, |_| ()).unwrap();
+    let peers: Vec<_> = rows
+        .iter()
+        .filter(|row| row.peer)
+        .map(|row| (row.name.as_str(), row.status))
+        .collect();
+    assert_eq!(
+        peers,
+        [("cublaslt", Status::Declined), ("cubek-matmul", Status::Ok)],
+        "{rows:#?}"
+    );
+    rows
+}
+
+#[test]
+fn on_the_simulator_a_peer_is_counted_and_gives_no_ratio() {
+    let rows = rows(&tilefeed_sim::Model::WebGpu.client());
+    assert!(rows.last().unwrap().traffic.unwrap().bytes_read >= (64 + 96) * 128 * 4);
+    assert!(rows.iter().all(|row| row.speedup.is_empty()));
+}
+
+#[cfg(feature = "wgpu")]
+#[test]
+#[ignore = "needs a Vulkan driver"]
+fn on_a_real_driver_the_ratio_is_the_peers_time_over_ours() {
+    let device = cubecl::Device::wgpu(cubecl::device::WgpuDeviceKind::DefaultDevice).unwrap();
+    let rows = rows(&device.client());
+    let (ours, theirs) = (&rows[0], rows.last().unwrap());
+    assert_eq!(
+        ours.speedup["cubek-matmul"],
+        theirs.median_s.unwrap() / ours.median_s.unwrap()
+    );
+    assert!(theirs.variant.is_some());
+}

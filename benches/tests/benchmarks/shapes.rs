@@ -1,0 +1,121 @@
+//! Shapes files as people save them, and the suites.
+
+use tilefeed::{DType, Layout, Shape};
+use tilefeed_benches::{Case, Suite, read_shapes};
+
+fn cases(text: &str) -> Vec<Case> {
+    read_shapes(text.as_bytes())
+        .unwrap_or_else(|error| panic!("{text:?}: {error}"))
+        .cases
+}
+
+fn refusal(bytes: impl AsRef<[u8]>) -> String {
+    read_shapes(bytes.as_ref()).unwrap_err().to_string()
+}
+
+#[test]
+fn a_spreadsheets_ways_of_saving_all_give_the_same_cases() {
+    let case = |name: &str, shape, layout| Case {
+        name: name.into(),
+        ..Case::new(shape, layout)
+    };
+    let expected = [
+        case("qkv é", Shape::new(16, 6144, 4096), Layout::RC),
+        case("scores", Shape::new(512, 256, 64).batched(96), Layout::RR),
+    ];
+    for text in [
+        "name,batch,m,n,k,layout\nqkv é,1,16,6144,4096,rc\nscores,96,512,256,64,rr\n",
+        "\u{feff}name,batch,m,n,k,layout\r\nqkv é,1,16,6144,4096,rc\r\nscores,96,512,256,64,rr",
+        "name,batch,m,n,k,layout\rqkv é,1,16,6144,4096,rc\rscores,96,512,256,64,rr\r",
+        "sep=;\nName;Batch size;M;N;K;Layout\nqkv é;1;16;6.144;4.096;RC\nscores;96,00;512;256;64;RR\n",
+        "K\tlayout\tN\tM\tname\tbatch\n4 096\t\t6'144\t16.0\tqkv é\t\n64\trr\t256\t512\tscores\t96\n",
+        "\"Shapes, May\",,\n\n,,,,,,\n,name,batch,m,n,k,layout,,\n\n,\"qkv\né\",1,16,\"6,144\",4096\n,,,\n,scores,96,512,256,64,rr,,\n,,",
+        " name | batch | m | n | k | layout\n qkv é | 1 | 16 | 6144 | 4096 | rc \nscores|96|512|256|64|rr",
+    ] {
+        assert_eq!(cases(text), expected, "{text:?}");
+    }
+}
+
+#[test]
+fn only_the_sizes_are_needed_and_other_columns_are_named() {
+    let shapes = read_shapes("m,n,k,notes,dtype\n1,2,3,x,\n4,5,6,y,Float16".as_bytes()).unwrap();
+    let plain = |m, n, k| Case::new(Shape::new(m, n, k), Layout::RC);
+    let half = Case {
+        dtype: Some(DType::F16),
+        ..plain(4, 5, 6)
+    };
+    assert_eq!(shapes.cases, [plain(1, 2, 3), half.clone()]);
+    assert_eq!(shapes.ignored, ["notes"]);
+    assert_eq!(half.matmul(DType::F32).out.dtype, DType::F16);
+}
+
+#[test]
+fn what_is_wrong_or_ambiguous_is_refused_with_its_line() {
+    for (text, words) in [
+        (
+            "m;n;k\n\n8;8;1.000",
+            "line 3: k \"1.000\" could be 1 or 1000",
+        ),
+        (
+            "title\r\n\r\nm,n,k\r\n8,8,8\r\n\r\n8,2.5,8",
+            "line 6: n \"2.5\" is not a whole number",
+        ),
+        (
+            "\u{feff}m,n,k\r8,8,8\r8,8,5E+05",
+            "line 3: k \"5E+05\" is not a whole number",
+        ),
+        (
+            "m,n,k\n8,4,096,8",
+            "line 2 has 4 cells, and the headings have 3",
+        ),
+        ("m,n,k\n8,8", "line 2: k \"\" is empty"),
+        ("m,n,k\n0,8,8", "is not between 1 and"),
+        ("m,n,k\n-8,8,8", "is not a whole number"),
+        ("m,n,k\n8,8,99999999999999999999999", "is not between 1 and"),
+        ("m,n,k,layout\n8,8,8,nt", "layout \"nt\" is not rr"),
+        ("m,n,k,dtype\n8,8,8,i8", "dtype \"i8\" is not f64"),
+        ("m,n,k,M\n1,2,3,4", "two columns give the m"),
+        (
+            "name,m,n,k\na,1,2,3\nTotal,1,2,3",
+            "line 3: name \"Total\" looks like",
+        ),
+        ("8,8,8", "no row has the headings"),
+        ("", "no row has the headings"),
+        ("m,n,k\n,,\n", "no shapes"),
+    ] {
+        let refusal = refusal(text);
+        assert!(refusal.contains(words), "{text:?}: {refusal}");
+    }
+    assert!(refusal(b"\xff\xfem\0,\0").contains("CSV UTF-8"));
+    let endless = read_shapes(std::io::repeat(b'\n')).unwrap_err();
+    assert!(endless.to_string().contains("1048576 bytes"));
+}
+
+#[test]
+fn every_suite_holds_products() {
+    let counts = Suite::ALL.map(|suite| (suite.name(), suite.cases().len()));
+    assert_eq!(
+        counts,
+        [
+            ("square", 8),
+            ("prefill", 10),
+            ("decode", 12),
+            ("awkward", 7),
+            ("smoke", 4)
+        ]
+    );
+    for case in Suite::ALL.into_iter().flat_map(Suite::cases) {
+        assert_eq!(
+            Shape::of(&case.matmul(DType::BF16).problem().unwrap()),
+            case.shape
+        );
+    }
+    assert_eq!("Smoke".parse(), Ok(Suite::SMOKE));
+    assert!(
+        "tiny"
+            .parse::<Suite>()
+            .unwrap_err()
+            .to_string()
+            .contains("square, prefill")
+    );
+}

@@ -1,0 +1,131 @@
+//! `tilefeed bench`.
+
+use crate::support::{Folder, assert_mentions};
+
+/// One entrant and one kernel, so that a run is quick.
+const ONE_PLAN: &str = "bench --device sim --strategy tma_partial --tile 64x64x64 --stages 2";
+
+#[test]
+fn every_strategy_and_the_automatic_choice_has_a_result() {
+    let folder = Folder::new();
+    // A's pitch of 130 bytes is no use to TMA.
+    let report = folder
+        .tilefeed("bench --device sim --shape 8x8x65 --json")
+        .json();
+    assert_eq!(report["device"], "sim:h100");
+    let results = report["results"].as_array().unwrap();
+    let listed = folder.tilefeed("list --json").json();
+    let strategies = listed["strategies"].as_array().unwrap();
+    assert_eq!(results[0]["name"], "auto");
+    assert_eq!(results.len(), 1 + strategies.len());
+    for (result, strategy) in results[1..].iter().zip(strategies) {
+        assert_eq!(result["name"], strategy["name"]);
+    }
+    for result in results {
+        assert_eq!(
+            (&result["problem"], &result["peer"]),
+            (&"8x8x65".into(), &false.into())
+        );
+        assert_eq!(
+            result["median_s"].is_f64(),
+            result["status"] == "ok",
+            "{result}"
+        );
+        assert!(result["tflop_per_s"].is_null());
+    }
+    let named = |name| {
+        results
+            .iter()
+            .find(|result| result["name"] == name)
+            .unwrap()
+    };
+    assert_eq!(named("auto")["status"], "ok");
+    assert_eq!(named("sync_strided")["status"], "ok");
+    assert_eq!(named("tma_partial")["status"], "declined");
+    assert_mentions(
+        named("tma_partial")["reason"].as_str().unwrap(),
+        &["130 bytes"],
+    );
+}
+
+#[test]
+fn a_spreadsheet_goes_in_and_a_table_a_csv_and_a_chart_come_out() {
+    let folder = Folder::new();
+    folder.write("shapes.csv", "\u{feff}Layers\r\n\r\nK;N;M;Name;Notes\r\n64;64;64;=A1<b>;\r\n90 000;90 000;90 000;huge;\r\n");
+    let outcome = folder.tilefeed(&format!(
+        "{ONE_PLAN} --shapes shapes.csv --csv out.csv --plot out.svg"
+    ));
+    assert_mentions(&outcome.stderr, &["[\"Notes\"] are not read", "(2 of 2)"]);
+    // The problem that is too large costs only its own result.
+    assert_mentions(
+        &outcome.ok(),
+        &[
+            "=A1<b>: 64x64x64 rc bf16",
+            "16.0 KiB",
+            "simulator's time",
+            "huge",
+            "declined",
+            "limit",
+        ],
+    );
+    let text = |name| String::from_utf8(folder.read(name)).unwrap();
+    assert_mentions(
+        &text("out.csv"),
+        &[",'=A1<b>,1,64,64,64,rc,bf16,tma_partial,false,ok,16384,8192,"],
+    );
+    assert_mentions(&text("out.svg"), &["<svg", "=A1&lt;b&gt;", "</svg>"]);
+}
+
+#[test]
+fn each_layout_of_a_shape_is_a_problem() {
+    let report = Folder::new()
+        .tilefeed(&format!(
+            "{ONE_PLAN} --shape 8x8x8 --layout rr,rc --dtype f16 --json"
+        ))
+        .json();
+    let results = report["results"].as_array().unwrap().iter();
+    let results: Vec<_> = results
+        .map(|result| ["layout", "dtype", "status"].map(|key| result[key].as_str().unwrap()))
+        .collect();
+    assert_eq!(results, [["rr", "f16", "ok"], ["rc", "f16", "ok"]]);
+}
+
+#[test]
+fn bad_input_is_refused_and_no_file_is_touched() {
+    let folder = Folder::new();
+    folder
+        .write("good.csv", "m,n,k\n8,8,8")
+        .write("bad.csv", "m,n,k\n8,8,8\n8,x,8")
+        .write("old.csv", "kept");
+    for (options, words) in [
+        ("--shapes absent.csv", &["absent.csv"][..]),
+        ("--shapes bad.csv", &["bad.csv", "line 3", "\"x\""]),
+        ("--suite tiny", &["tiny", "smoke"]),
+        ("--shape 0x8x8", &["empty"]),
+        ("--shape 99999x99999x99999", &["limit"]),
+        ("--shape 8x8x65 --strategy tma_partial", &["130 bytes"]),
+        (
+            "--shapes good.csv --plot ./good.csv",
+            &["good.csv", "named twice"],
+        ),
+        (
+            "--shape 8x8x8 --plot absent/chart.svg",
+            &["cannot write", "chart.svg"],
+        ),
+    ] {
+        folder
+            .tilefeed(&format!("bench --device sim --csv old.csv {options}"))
+            .refused(words);
+    }
+    assert_eq!(folder.names(), ["bad.csv", "good.csv", "old.csv"]);
+    assert_eq!(folder.read("old.csv"), b"kept");
+    assert_eq!(folder.read("good.csv"), b"m,n,k\n8,8,8");
+}
+
+#[cfg(not(feature = "peers"))]
+#[test]
+fn peers_that_were_not_built_say_how_to_get_them() {
+    Folder::new()
+        .tilefeed("bench --peers")
+        .refused(&["--features peers"]);
+}
