@@ -87,15 +87,11 @@ impl Case {
             (&mut self.matmul.b, b),
             (&mut self.matmul.out, out),
         ] {
-            let size = tensor
-                .shape
-                .iter()
-                .zip(&tensor.strides)
-                .map(|(extent, stride)| extent * stride)
-                .max();
+            // A multiple of the pitch, so that every batch is as well aligned as the first.
+            let pitch = tensor.strides.iter().copied().fold(1, usize::max);
             tensor
                 .strides
-                .insert(0, size.unwrap_or(0).max(tensor.span()));
+                .insert(0, tensor.span().next_multiple_of(pitch));
             tensor.shape.insert(0, extent);
         }
         self
@@ -128,9 +124,8 @@ impl Case {
 
     /// `registry` under this case's pins.
     pub fn registry(&self, registry: &Registry) -> Registry {
-        let _ = registry;
-        Registry::new()
-            .unwrap()
+        registry
+            .clone()
             .pinned(self.pins)
             .allow_tf32(self.allow_tf32)
     }

@@ -31,6 +31,7 @@ mod role;
 pub use device::Device;
 pub use dtype::{DType, UnknownDType};
 pub use engine::Engine;
+pub use kernel::labels::here;
 pub use kernel::tensor_map::{BatchCoordinate, BatchCoordinateLaunch, MapDim};
 pub use loading::{
     Binding, Crew, Cursor, GlobalTensor, GlobalTensorLaunch, GlobalVector, Load, LoadingJob,
@@ -53,7 +54,7 @@ pub mod prelude {
     pub use crate::{
         Binding, Crew, Cursor, Decline, Device, GlobalTensor, GlobalTensorLaunch, Load, LoadingJob,
         LoadingJobExpand, Operand, PartialLoadingStrategy, Planes, RoleRule, Signal, Stage, Sweep,
-        Tasks, register_role_rule, register_strategy,
+        Tasks, here, register_role_rule, register_strategy,
     };
 }
 

@@ -1,6 +1,6 @@
 //! A tensor in host memory, and its copy on a device.
 
-use cubecl::prelude::Client;
+use cubecl::prelude::{Client, LaunchError};
 use cubecl::server::{Handle, ServerError};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -31,8 +31,21 @@ pub enum LengthError {
 
 /// A launch or a copy failed on the device.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
+#[error("{}", root_cause(.0))]
 pub struct ReadError(pub Box<ServerError>);
+
+/// What went wrong, without the layers of CubeCL that it passed through.
+fn root_cause(error: &ServerError) -> String {
+    match error {
+        ServerError::Several { errors, .. } => {
+            errors.iter().map(root_cause).collect::<Vec<_>>().join("\n")
+        }
+        ServerError::Unwritten { root, .. } => root_cause(root),
+        ServerError::Generic { reason, .. }
+        | ServerError::Launch(LaunchError::Unknown { reason, .. }) => reason.clone(),
+        other => other.to_string(),
+    }
+}
 
 impl HostMatrix {
     /// Takes little-endian bytes as they are.

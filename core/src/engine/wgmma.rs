@@ -7,6 +7,7 @@ use cubecl::prelude::*;
 
 use super::{Accumulator, AccumulatorExpand, INSTRUCTION_DEPTH};
 use crate::kernel::bulk_store::{PANEL, Staging};
+use crate::kernel::labels::here;
 use crate::kernel::schedule::Work;
 use crate::kernel::types::Acc;
 use crate::kernel::writer::Writer;
@@ -84,6 +85,7 @@ impl Accumulator for WgmmaSums {
         let rows = self.plane / WARPGROUP * ROWS;
 
         // ptxas serialises the instructions unless all from the fence to the commit is one block.
+        here();
         gpu_asm!("wgmma.fence.sync.aligned;");
         #[unroll]
         for i in 0..spec.tile.k / depth {

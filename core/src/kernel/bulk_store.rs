@@ -6,7 +6,7 @@
 use cubecl::prelude::*;
 use cubecl::server::BufferBinding;
 
-use super::labels::name;
+use super::labels::{here, name};
 use super::ptx;
 use super::ring::ALIGNMENT;
 use super::tensor_map::{self, BatchCoordinate, BatchCoordinateLaunch, MapDim};
@@ -139,6 +139,7 @@ impl Staging {
                 u32::reinterpret(Vector::<Out, Const<2>>::cast_from(pair)),
             );
         }
+        here();
         let lane = lane();
         let within = offset(lane % 16, column + lane / 16 * 8, PANEL);
         let address = ptx::shared_address::<Out>(&self.memory) + self.start(panel) + within;

@@ -5,6 +5,20 @@ use std::panic::Location;
 
 use cubecl::prelude::*;
 
+/// Makes the simulator's reports give this line for what follows. Without it they give the
+/// `#[cube]` block that called a [`Stage`](crate::Stage) method, as the macro hides a method's line.
+pub fn here() {}
+
+#[doc(hidden)]
+pub mod here {
+    use super::*;
+
+    #[track_caller]
+    pub fn expand(scope: &Scope) {
+        mark::expand(scope, Location::caller());
+    }
+}
+
 /// Attributes what follows to a line of source.
 #[cube]
 #[allow(unused_variables)]

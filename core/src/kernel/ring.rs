@@ -1,10 +1,8 @@
 //! The stages of both operands, and the barriers that hand them between loaders and consumers.
 
-use std::panic::Location;
-
 use cubecl::prelude::*;
 
-use super::labels::{mark, name};
+use super::labels::{here, name};
 use super::ptx;
 use crate::plan::Spec;
 use crate::role::lane;
@@ -114,9 +112,8 @@ impl Ring {
     }
 
     /// Waits until the consumers are done with a slot. On the first lap, that is at once.
-    #[track_caller]
     pub fn wait_empty(&self, slot: &Slot) {
-        mark(comptime!(Location::caller()));
+        here();
         ptx::wait(
             self.empty + 8 * slot.index,
             slot.lap ^ 1,
@@ -128,7 +125,6 @@ impl Ring {
     ///
     /// Every loading plane arrives, even one with nothing to report. A plane that the barrier did
     /// not wait for could fall two phases behind, and parity cannot tell those apart.
-    #[track_caller]
     pub fn signal_full(
         &self,
         slot: &Slot,
@@ -136,7 +132,7 @@ impl Ring {
         #[comptime] signal: Signal,
         #[comptime] stage: StageLayout,
     ) {
-        mark(comptime!(Location::caller()));
+        here();
         let full = self.full + 8 * slot.index;
         if comptime!(signal == Signal::Copies) {
             ptx::arrive_after_copies(full);
@@ -154,9 +150,8 @@ impl Ring {
     }
 
     /// Waits until both of a slot's stages can be multiplied.
-    #[track_caller]
     pub fn wait_full(&self, slot: &Slot) {
-        mark(comptime!(Location::caller()));
+        here();
         let spec = comptime!(self.spec);
         ptx::wait(self.full + 8 * slot.index, slot.lap, spec.sm.unwrap_or(0));
         // cp.async lands after its issuer has moved on, so only the reader can fence it.
@@ -166,9 +161,8 @@ impl Ring {
     }
 
     /// Says, to every cube that loads into it, that this plane is done with a slot.
-    #[track_caller]
     pub fn signal_empty(&self, slot: u32) {
-        mark(comptime!(Location::caller()));
+        here();
         let spec = comptime!(self.spec);
         if comptime!(spec.engine != Engine::Wgmma && spec.signals(Signal::Bytes)) {
             ptx::fence_async_proxy();

@@ -6,6 +6,7 @@ use cubecl::server::BufferBinding;
 use super::addressing::{Addressing, AddressingLaunch, Scalars, ScalarsLaunch, buffer};
 use super::bulk_store::{BulkTarget, BulkTargetLaunch};
 use super::entry::Output;
+use super::labels::here;
 use super::ptx;
 use super::types::{Acc, Addend, Bias, Out, OutWidth};
 use crate::{Matmul, Problem};
@@ -84,6 +85,7 @@ impl WriterLaunch {
 impl Writer {
     /// Writes the sums of neighbouring columns, from `column` on, leaving out what is over the edge.
     pub fn write(&mut self, batch: &Sequence<u32>, row: u32, column: u32, sums: &Sequence<Acc>) {
+        here();
         let width = comptime!(self.shape.width);
         let count = sums.len().comptime() as u32;
         #[unroll]

@@ -1,0 +1,64 @@
+//! The portable path on a real Vulkan driver.
+
+use cubecl::prelude::Client;
+use tilefeed::{Device, Engine, Pins};
+use tilefeed_conformance::{Case, Outcome, cases, known_faults, run};
+
+use crate::registry;
+
+fn client() -> Client {
+    cubecl::Device::Wgpu(Default::default()).client()
+}
+
+#[test]
+#[ignore = "needs a Vulkan driver"]
+fn sync_strided_conforms() {
+    let (client, registry) = (client(), registry());
+    let report = run(
+        &client,
+        &registry,
+        cases(&registry, &Device::new(&client), "sync_strided"),
+        |_, _| {},
+    );
+    assert!(report.conforms(), "{report}");
+    for (name, outcome) in &report.outcomes {
+        let kinds = [
+            "ragged/1",
+            "ragged/6",
+            "padding-leak",
+            "broadcast",
+            "empty",
+            "beta-zero",
+            "offset",
+        ];
+        if kinds.iter().any(|kind| name.starts_with(kind)) {
+            assert!(matches!(outcome, Outcome::Passed(_)), "{name}: {outcome:?}");
+        }
+    }
+}
+
+/// The driver has no bf16, and no tensor cores to pin.
+#[test]
+#[ignore = "needs a Vulkan driver"]
+fn the_cases_that_it_declines_as_written_are_right_in_f16() {
+    let client = client();
+    let wanted =
+        |case: &Case| ["vector-width", "many-batches", "wide-sums"].contains(&case.name.as_str());
+    let cases: Vec<_> = known_faults().into_iter().filter(wanted).collect();
+    assert_eq!(cases.len(), 3);
+    for case in cases {
+        let case = Case {
+            pins: Pins::default(),
+            ..case
+        }
+        .with(|it| {
+            [it.a.dtype, it.b.dtype, it.out.dtype] = [tilefeed::DType::F16; 3];
+        });
+        let outcome = case.run(&client, &registry());
+        assert!(
+            matches!(outcome, Outcome::Passed(plan) if plan.engine == Engine::Unit),
+            "{}: {outcome:?}",
+            case.name
+        );
+    }
+}
