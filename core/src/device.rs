@@ -64,6 +64,12 @@ impl Device {
         hardware.max_units_per_cube.min(hardware.max_cube_dim.0)
     }
 
+    /// How many loop iterations, of all loops together, one unit may run. llvmpipe takes more for an
+    /// endless loop, and leaves it with no error.
+    pub(crate) fn loop_limit(&self) -> Option<u32> {
+        self.name().starts_with("llvmpipe").then_some(65_535)
+    }
+
     /// Declines a type that the device cannot store and convert.
     pub fn require(&self, dtype: DType) -> Result<(), Decline> {
         if self.dtypes & (1 << dtype as u8) == 0 {

@@ -2,7 +2,7 @@
 
 use cubecl::prelude::Client;
 use tilefeed::{Device, Engine, Pins};
-use tilefeed_conformance::{Case, Outcome, cases, known_faults, run};
+use tilefeed_conformance::{Case, Data, Outcome, cases, known_faults, run};
 
 use crate::registry;
 
@@ -35,6 +35,20 @@ fn sync_strided_conforms() {
             assert!(matches!(outcome, Outcome::Passed(_)), "{name}: {outcome:?}");
         }
     }
+}
+
+/// llvmpipe ends a shader's loops after 65,535 iterations in all, with no error.
+#[test]
+#[ignore = "needs a Vulkan driver"]
+fn a_sum_too_long_for_the_driver_is_split_or_declined_but_never_cut_short() {
+    let long = |k, split_k| {
+        let case = Case::new("long", [2, 2, k], tilefeed::DType::F32, "rc").holding(Data::Ones);
+        case.pin(|pins| pins.split_k = split_k)
+            .run(&client(), &registry())
+    };
+    assert!(matches!(long(8_000_000, None), Outcome::Passed(_)));
+    assert!(matches!(long(149_000, Some(1)), Outcome::Passed(_)));
+    assert!(!matches!(long(200_000, Some(1)), Outcome::Failed(_)));
 }
 
 /// The driver has no bf16, and no tensor cores to pin.

@@ -65,6 +65,14 @@ impl ValidPlan {
             bulk_store::check(problem, &spec)?;
         }
         let (work_items, cubes) = grid(device, problem, plan)?;
+        if let Some(limit) = device.loop_limit() {
+            let tiles = work_items.div_ceil(cubes.max(1));
+            let steps = problem.k.div_ceil(plan.tile.k).div_ceil(plan.split_k);
+            let iterations = u64::from(tiles)
+                * u64::from(steps + 2)
+                * u64::from(iterations_per_step(device, problem, plan));
+            Decline::unless_within("loop iterations in a unit", iterations, limit)?;
+        }
         let valid = Self {
             spec,
             work_items,
@@ -163,6 +171,25 @@ impl Device {
             .try_for_each(|view| self.require(view.dtype))?;
         self.address_type(problem.span).map(drop)
     }
+}
+
+impl Plan {
+    /// The fewest parts that K has to be cut into: one, unless the device limits how long a unit loops.
+    pub fn least_split_k(&self, device: &Device, problem: &Problem) -> u32 {
+        device.loop_limit().map_or(1, |limit| {
+            let most_steps = limit / iterations_per_step(device, problem, self) - 2;
+            problem
+                .k
+                .div_ceil(self.tile.k.max(1))
+                .div_ceil(most_steps)
+                .clamp(1, MAX_SPLIT_K)
+        })
+    }
+}
+
+/// An upper bound: the step itself, the `unit` engine's rounds, and the exit from each of its parts.
+fn iterations_per_step(device: &Device, problem: &Problem, plan: &Plan) -> u32 {
+    plan.tile.k.min(256) / device.vector_width(problem.dtype) + 3
 }
 
 fn check_ranges(device: &Device, problem: &Problem, plan: &Plan) -> Result<(), Decline> {
