@@ -24,9 +24,12 @@ pub enum Coverage {
 pub enum Tolerance {
     /// It is the reference, rounded. For data whose sums are exact, such as small integers.
     Exact,
-    /// Within what rounding can explain. With `S = |alpha| |A| |B| + |beta C| + |bias|` and `u` the
-    /// unit roundoff of the sums' type, that is `2 u (K + 4) S`, plus `2^-9 S` under TF32, plus one
-    /// rounding to the output's type. The 2 is because tensor cores truncate.
+    /// Within what rounding can explain: `2 u (K + 4) R`, plus `2^-9 |alpha| |A| |B|` under TF32,
+    /// plus one rounding to the output's type.
+    ///
+    /// `u` is the unit roundoff of the sums' type, doubled because tensor cores truncate. `R` is at
+    /// least as large as any sum over a run of K, times `|alpha|`, plus `|beta C| + |bias|`. On
+    /// random data that is about `sqrt(K)` times less than the textbook's `|A| |B|`.
     Rounding {
         /// Whether the plan multiplied as TF32.
         tf32: bool,
@@ -40,9 +43,9 @@ pub struct Reference {
     batches: Vec<usize>,
     rows: Vec<usize>,
     columns: Vec<usize>,
-    /// The value and `S` of each chosen element, in row-major order.
-    elements: Vec<(f64, f64)>,
-    /// The error of the sums, for each unit of `S`; and what underflow can add.
+    /// The chosen elements, in row-major order.
+    elements: Vec<Sum>,
+    /// The error of the sums, for each unit of reach; and what underflow can add.
     summing_error: (f64, f64),
 }
 
@@ -118,48 +121,12 @@ impl Reference {
         let batches = spread(problem.batches, most_batches);
         let (k, rank) = (problem.k as usize, shape.len() - 2);
 
-        let mut elements = Vec::with_capacity(batches.len() * rows.len() * columns.len());
-        let mut batch = vec![0; rank];
-        for &flat in &batches {
+        let one_batch = |&flat: &usize| {
+            let mut batch = vec![0; rank];
             unravel(flat, &shape[..rank], &mut batch);
-            let a = Lines {
-                matrix: matmul.a,
-                scale: matmul.scale_a,
-                batch: &batch,
-                are_rows: true,
-            };
-            let b = Lines {
-                matrix: matmul.b,
-                scale: matmul.scale_b,
-                batch: &batch,
-                are_rows: false,
-            };
-            let b_columns: Vec<_> = columns
-                .par_iter()
-                .map(|&column| b.line(column, k, problem.dtype))
-                .collect();
-            let products = rows.par_iter().flat_map_iter(|&row| {
-                let a_row = a.line(row, k, problem.dtype);
-                let mut index = [&batch[..], &[row, 0]].concat();
-                columns
-                    .iter()
-                    .zip(&b_columns)
-                    .map(move |(&column, b_column)| {
-                        index[rank + 1] = column;
-                        let (sum, magnitude) = dot(&a_row, b_column);
-                        let term = |matrix: Option<&HostMatrix>| {
-                            matrix.map_or(0.0, |matrix| broadcast(matrix, &index))
-                        };
-                        let c = matmul.beta * term(matmul.c.filter(|_| matmul.beta != 0.0));
-                        let bias = term(matmul.bias);
-                        (
-                            matmul.alpha * sum + c + bias,
-                            matmul.alpha.abs() * magnitude + c.abs() + bias.abs(),
-                        )
-                    })
-            });
-            elements.par_extend(products);
-        }
+            products(matmul, &batch, [&rows, &columns], k, problem.dtype)
+        };
+        let elements = batches.par_iter().flat_map_iter(one_batch).collect();
         let (roundoff, underflow) = rounding_error(problem.dtype.accumulator());
         let terms = k as f64 + 4.0;
         let summing_error = (
@@ -187,7 +154,15 @@ impl Reference {
         };
         let (mut errors, mut values) = (0.0, 0.0);
         let mut index = vec![0; rank + 2];
-        for (i, &(expected, magnitude)) in self.elements.iter().enumerate() {
+        for (
+            i,
+            &Sum {
+                value: expected,
+                magnitude,
+                reach,
+            },
+        ) in self.elements.iter().enumerate()
+        {
             let line = i / self.columns.len();
             unravel(
                 self.batches[line / self.rows.len()],
@@ -203,7 +178,8 @@ impl Reference {
                 Tolerance::Exact => 0.0,
                 Tolerance::Rounding { tf32 } => {
                     let inputs = if tf32 { 2f64.powi(-9) } else { 0.0 };
-                    let sums = (self.summing_error.0 + inputs) * magnitude + self.summing_error.1;
+                    let sums =
+                        self.summing_error.0 * reach + inputs * magnitude + self.summing_error.1;
                     sums + roundoff * (expected.abs() + sums) + underflow
                 }
             };
@@ -233,6 +209,68 @@ impl Reference {
         };
         verdict
     }
+}
+
+/// An element of the product, with the two sizes that its error scales with.
+#[derive(Clone, Copy, Debug, Default)]
+struct Sum {
+    value: f64,
+    /// The sum of the products' magnitudes.
+    magnitude: f64,
+    /// No partial sum is larger.
+    reach: f64,
+}
+
+/// The elements of one batch where `rows` and `columns` meet.
+fn products(
+    matmul: &Matmul<&HostMatrix>,
+    batch: &[usize],
+    [rows, columns]: [&[usize]; 2],
+    k: usize,
+    dtype: DType,
+) -> Vec<Sum> {
+    /// Rows that share each column of B while it is in cache.
+    const BLOCK: usize = 8;
+    let a = Lines {
+        matrix: matmul.a,
+        scale: matmul.scale_a,
+        batch,
+        are_rows: true,
+    };
+    let b = Lines {
+        matrix: matmul.b,
+        scale: matmul.scale_b,
+        batch,
+        are_rows: false,
+    };
+    let b_columns: Vec<_> = columns
+        .par_iter()
+        .map(|&column| b.line(column, k, dtype))
+        .collect();
+    let mut sums = vec![Sum::default(); rows.len() * columns.len()];
+    sums.par_chunks_mut(BLOCK * columns.len())
+        .zip(rows.par_chunks(BLOCK))
+        .for_each(|(sums, rows)| {
+            let a_rows: Vec<_> = rows.iter().map(|&row| a.line(row, k, dtype)).collect();
+            let mut index = [batch, &[0, 0]].concat();
+            for (j, b_column) in b_columns.iter().enumerate() {
+                for (i, a_row) in a_rows.iter().enumerate() {
+                    index[batch.len()..].copy_from_slice(&[rows[i], columns[j]]);
+                    let term = |matrix: Option<&HostMatrix>| {
+                        matrix.map_or(0.0, |matrix| broadcast(matrix, &index))
+                    };
+                    let c = matmul.beta * term(matmul.c.filter(|_| matmul.beta != 0.0));
+                    let (bias, alpha, dot) =
+                        (term(matmul.bias), matmul.alpha, dot(a_row, b_column));
+                    sums[i * columns.len() + j] = Sum {
+                        value: alpha * dot.value + c + bias,
+                        magnitude: alpha.abs() * dot.magnitude,
+                        reach: alpha.abs() * dot.reach + c.abs() + bias.abs(),
+                    };
+                }
+            }
+        });
+    sums
 }
 
 /// One batch of an operand, as A's rows or B's columns.
@@ -277,8 +315,29 @@ fn broadcast(matrix: &HostMatrix, index: &[usize]) -> f64 {
     matrix.get(&own)
 }
 
+/// A sum over a run of K is a difference of two sums from the start. Those are taken between blocks,
+/// and a run's two ends add at most a block's magnitude each.
+fn dot(a: &[f64], b: &[f64]) -> Sum {
+    const BLOCK: usize = 64;
+    let mut sum = Sum::default();
+    let (mut least, mut most, mut largest_block) = (0f64, 0f64, 0f64);
+    for (value, magnitude) in a
+        .chunks(BLOCK)
+        .zip(b.chunks(BLOCK))
+        .map(|(a, b)| block(a, b))
+    {
+        (sum.value, sum.magnitude) = (sum.value + value, sum.magnitude + magnitude);
+        (least, most) = (least.min(sum.value), most.max(sum.value));
+        largest_block = largest_block.max(magnitude);
+    }
+    Sum {
+        reach: sum.magnitude.min(most - least + 2.0 * largest_block),
+        ..sum
+    }
+}
+
 /// The sum of products and the sum of their magnitudes, in lanes so that it vectorises.
-fn dot(a: &[f64], b: &[f64]) -> (f64, f64) {
+fn block(a: &[f64], b: &[f64]) -> (f64, f64) {
     const LANES: usize = 8;
     let (mut sums, mut magnitudes) = ([0.0; LANES], [0.0; LANES]);
     let mut add = |a: &[f64], b: &[f64]| {
@@ -339,5 +398,26 @@ mod tests {
         assert_eq!(wrong(297.01, Tolerance::Rounding { tf32: false }), 1);
         assert_eq!(wrong(297.01, Tolerance::Rounding { tf32: true }), 0);
         assert_eq!(wrong(f64::NAN, Tolerance::Rounding { tf32: true }), 1);
+    }
+
+    #[test]
+    fn a_long_sum_that_lost_its_end_fails() {
+        const K: usize = 200_000;
+        let [a, b] = [[1, K], [K, 1]].map(|shape| {
+            HostMatrix::random(Geometry::row_major(&shape, DType::F32), shape[0] as u64)
+        });
+        let up_to = |end| {
+            matrix(
+                &[1, 1],
+                &[(0..end).map(|k| a.get(&[0, k]) * b.get(&[k, 0])).sum()],
+            )
+        };
+        let reference = Reference::new(&Matmul::new(&a, &b, &up_to(0)), Coverage::All).unwrap();
+        let wrong = |end| {
+            reference
+                .check(&up_to(end), Tolerance::Rounding { tf32: false })
+                .wrong
+        };
+        assert_eq!((wrong(K), wrong(K * 3 / 4)), (0, 1));
     }
 }
