@@ -6,6 +6,7 @@ mod acceptance;
 mod properties;
 mod refusals;
 mod suite;
+mod traffic;
 mod vulkan;
 
 use tilefeed::{Device, Plan, Registry};

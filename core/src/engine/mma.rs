@@ -141,13 +141,23 @@ fn fragment(stage: &Stage, first: u32, #[comptime] k: u32, #[comptime] load: Loa
         let address = stage.address(k + lane % 8 + lane / 16 * 8, first + lane / 8 % 2 * 8);
         gpu_asm!("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {}, [{}];", out(_) fragment, in(_) address);
     } else {
-        // ldmatrix transposes 16-bit elements only.
+        // ldmatrix transposes 16-bit elements only. Rows 2r and 2r + 1 would meet in a bank, so odd
+        // lanes read the second half of K first.
+        let odd = lane % 2;
+        let mut elements = Sequence::<u32>::new();
         #[unroll]
         for i in 0..4u32 {
-            let address = stage.address(k + lane % 4 + i / 2 * 4, first + lane / 4 + i % 2 * 8);
+            let address = stage.address(
+                k + lane % 4 + (odd ^ (i / 2)) * 4,
+                first + lane / 4 + i % 2 * 8,
+            );
             let element: u32;
             gpu_asm!("ld.shared.b32 {}, [{}];", out(_) element, in(_) address);
-            fragment.insert(i as usize, element);
+            elements.push(element);
+        }
+        #[unroll]
+        for i in 0..4usize {
+            fragment.insert(i, select(odd == 1, elements[i ^ 2], elements[i]));
         }
     }
     if load.tf32 {
