@@ -53,8 +53,8 @@ pub mod prelude {
 
     pub use crate::{
         Binding, Crew, Cursor, Decline, Device, GlobalTensor, GlobalTensorLaunch, Load, LoadingJob,
-        LoadingJobExpand, Operand, PartialLoadingStrategy, Planes, RoleRule, Signal, Stage, Sweep,
-        Tasks, here, register_role_rule, register_strategy,
+        LoadingJobExpand, Operand, PartialLoadingStrategy, Planes, RoleRule, Signal, Stage,
+        StageVector, Sweep, Tasks, here, register_role_rule, register_strategy,
     };
 }
 

@@ -1,11 +1,13 @@
 //! The commands, one to a file. Each has its `Args`, whose doc comment is its help, and a `run`.
 
 mod bench;
+mod check;
 mod completions;
 mod devices;
 mod explain;
 mod inspect;
 mod list;
+mod new;
 mod pack;
 mod run;
 mod tune;
@@ -21,7 +23,9 @@ pub enum Command {
     Inspect(inspect::Args),
     Bench(bench::Args),
     Tune(tune::Args),
+    Check(check::Args),
     Pack(pack::Args),
+    New(new::Args),
     Completions(completions::Args),
 }
 
@@ -35,6 +39,8 @@ impl Command {
             Self::Inspect(args) => inspect::run(args),
             Self::Bench(args) => bench::run(args),
             Self::Tune(args) => tune::run(args),
+            Self::Check(args) => check::run(args),
+            Self::New(args) => new::run(args),
             Self::Pack(args) => pack::run(args),
             Self::Completions(args) => completions::run(args),
         }

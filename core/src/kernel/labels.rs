@@ -26,6 +26,13 @@ pub fn mark(#[comptime] place: &'static Location<'static>) {
     intrinsic!(|scope| cube_comment::expand(scope, &format!("@ {}:{}", place.file(), place.line())))
 }
 
+/// Says that the next allocation of shared memory is a ring of so many stages.
+#[cube]
+#[allow(unused_variables)]
+pub fn ring_of(#[comptime] stages: u32) {
+    intrinsic!(|scope| cube_comment::expand(scope, &format!("@stages {stages}")))
+}
+
 /// Names the next allocation of shared memory.
 #[cube]
 #[allow(unused_variables)]

@@ -2,7 +2,7 @@
 
 use cubecl::prelude::*;
 
-use super::labels::{here, name};
+use super::labels::{here, name, ring_of};
 use super::ptx;
 use crate::plan::Spec;
 use crate::role::lane;
@@ -184,6 +184,7 @@ fn stages(#[comptime] side: Side, #[comptime] spec: Spec) -> Shared<[StageVector
     let vectors =
         comptime!((spec.feeds[side as usize].load.stage.vectors() * spec.stages) as usize);
     name(comptime!(format!("{side}'s ring")));
+    ring_of(spec.stages);
     if spec.has_barriers() {
         Shared::<[StageVector]>::new_aligned_slice(vectors, ALIGNMENT as usize)
     } else {

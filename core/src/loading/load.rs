@@ -111,4 +111,16 @@ impl Load {
             multicast: if *side == Side::B { plan.cluster } else { 1 },
         }
     }
+
+    /// About how many instructions it takes to [read](crate::GlobalTensor::read) one vector of the
+    /// stage and [write](crate::Stage::write) it.
+    pub fn read_cost(&self) -> f32 {
+        let reads = self.stage.width / self.width;
+        let conversions = if self.dtype == self.stage.dtype {
+            0
+        } else {
+            2 * self.stage.width
+        };
+        (4 + 4 * reads + conversions) as f32
+    }
 }

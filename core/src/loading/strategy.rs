@@ -56,16 +56,9 @@ pub trait PartialLoadingStrategy: Default + Send + Sync + 'static {
         }
     }
 
-    /// About how many instructions one task takes, for ranking. The default suits one
-    /// [`GlobalTensor::read`](crate::GlobalTensor::read) and one [`Stage::write`].
+    /// About how many instructions one task takes, for ranking.
     fn cost(&self, load: &Load) -> f32 {
-        let reads = load.stage.width / load.width;
-        let conversions = if load.dtype == load.stage.dtype {
-            0
-        } else {
-            2 * load.stage.width
-        };
-        (4 + 4 * reads + conversions) as f32
+        load.read_cost()
     }
 
     /// Makes the operand into the job's kernel argument. It has passed [`check`](Self::check).

@@ -1,0 +1,133 @@
+//! What NVRTC makes of the kernels. They are only compiled here; nothing runs.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+
+use rayon::prelude::*;
+use tilefeed::{DType, Device, Engine, Layout, Pins, Plan, Problem, Registry, Shape};
+use tilefeed_cli::nvrtc::Toolkit;
+use tilefeed_sim::Model;
+
+use crate::support::{Folder, Outcome, assert_mentions};
+
+#[test]
+#[ignore = "needs NVRTC and cuobjdump"]
+fn the_large_bf16_plan_is_the_hopper_kernel() {
+    let folder = Folder::new();
+    let report = folder
+        .tilefeed("inspect 4096x4096x4096 --dtype bf16 --cubin kernel.cubin --json")
+        .json();
+    assert_eq!(report["architecture"], "sm_90a");
+    assert_eq!(report["notices"], serde_json::json!([]));
+    assert_eq!(
+        (
+            report["spill_store_bytes"].as_u64(),
+            report["stack_bytes"].as_u64()
+        ),
+        (Some(0), Some(0))
+    );
+    // setmaxnreg's counts add up to three times this, and it would wait for ever under any other.
+    assert_eq!(report["registers"], 168);
+
+    let sass = Outcome::of(
+        Command::new("cuobjdump")
+            .arg("--dump-sass")
+            .arg(folder.path("kernel.cubin")),
+    )
+    .ok();
+    assert_mentions(
+        &sass,
+        &[
+            "HGMMA.64x256x16.F32.BF16",
+            "UTMALDG.3D.MULTICAST",
+            "UTMASTG",
+            "STSM",
+            "USETMAXREG",
+        ],
+    );
+    assert!(!sass.contains("NANOSLEEP"));
+}
+
+/// Each valid strategy, engine and role at its best plan for a large problem. The layouts, the
+/// types and a ragged shape take turns, in place of their whole product.
+#[test]
+#[ignore = "needs NVRTC"]
+fn every_valid_combination_compiles_without_spills_or_notices() {
+    let toolkit = Toolkit::find().unwrap();
+    let mut kernels = Vec::new();
+    for (model, expected) in [(Model::H100, 27), (Model::A100, 12), (Model::Rtx4090, 12)] {
+        let plans = best_plans(model);
+        let combinations: BTreeSet<_> = plans
+            .iter()
+            .map(|(_, plan)| (plan.strategy, plan.engine, plan.role))
+            .collect();
+        assert_eq!(combinations.len(), expected, "{model}");
+        kernels.extend(
+            plans
+                .into_iter()
+                .map(|(problem, plan)| (model, problem, plan)),
+        );
+    }
+
+    let registry = Registry::new().unwrap();
+    let fault = |(model, problem, plan): &(Model, Problem, Plan)| {
+        let kernel = plan
+            .kernel(&model.client(), registry.plugins(), problem)
+            .unwrap();
+        let source = model.cuda_source(&*kernel).unwrap().source;
+        let summary = toolkit
+            .compile(&source, model.sm().unwrap())
+            .unwrap()
+            .summary;
+        let is_clean =
+            summary.spill_store_bytes + summary.stack_bytes == 0 && summary.notices.is_empty();
+        let pool_adds_up = !source.contains("setmaxnreg") || summary.registers == 168;
+        (!is_clean || !pool_adds_up).then(|| {
+            format!(
+                "{model} {} {}: {plan}: {summary:?}",
+                Shape::of(problem),
+                problem.dtype
+            )
+        })
+    };
+    let faults: Vec<_> = kernels.par_iter().filter_map(fault).collect();
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+fn best_plans(model: Model) -> Vec<(Problem, Plan)> {
+    let (registry, device) = (Registry::new().unwrap(), Device::new(&model.client()));
+    let mut layouts = [Layout::RC, Layout::RR, Layout::CR, Layout::CC, Layout::RC]
+        .into_iter()
+        .cycle();
+    let mut plans = Vec::new();
+    for strategy in registry.plugins().strategies() {
+        for (engine, role) in Engine::ALL.iter().flat_map(|engine| {
+            registry
+                .plugins()
+                .roles()
+                .iter()
+                .map(move |role| (*engine, role))
+        }) {
+            let pins = Pins {
+                strategy: Some(strategy.name().into()),
+                engine: Some(engine),
+                role: Some(role.name()),
+                ..Pins::default()
+            };
+            let pinned = registry.clone().pinned(pins).allow_tf32(true);
+            for (side, dtype) in [(4096, DType::BF16), (4088, DType::F16), (4088, DType::F32)] {
+                let problem = Shape::new(side, side, side)
+                    .matmul(layouts.next().unwrap(), dtype)
+                    .problem()
+                    .unwrap();
+                plans.extend(
+                    pinned
+                        .choose(&device, &problem)
+                        .ok()
+                        .map(|plan| (problem, plan)),
+                );
+            }
+        }
+    }
+    plans
+}

@@ -1,0 +1,6 @@
+use cyclic as _;
+
+#[test]
+fn conforms() {
+    tilefeed_conformance::assert_conforms("cyclic");
+}
