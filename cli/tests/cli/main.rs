@@ -6,6 +6,7 @@ mod explain;
 mod inspect;
 mod limits;
 mod machine_code;
+mod manual;
 mod npy;
 mod output;
 mod pack;
