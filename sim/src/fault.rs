@@ -58,7 +58,7 @@ kinds! {
     /// An instruction broke one of its own rules, such as being run by half a plane.
     IllegalInstruction => "illegal instruction",
     /// The driver would refuse to encode a tensor map.
-    TensorMap => "invalid tensor map",
+    InvalidTensorMap => "invalid tensor map",
     /// The driver would refuse the launch.
     Launch => "invalid launch",
     /// The model's real device has no such instruction or type.

@@ -5,10 +5,35 @@
 //! on its outputs, which surfaces when they are read or checked.
 //!
 //! ```
-//! let client = tilefeed_sim::Model::H100.client();
-//! let handle = client.create_from_slice(&[1, 2, 3]);
-//! assert_eq!(&client.read_one(handle).unwrap()[..], [1, 2, 3]);
+//! use cubecl::prelude::*;
+//! use tilefeed_sim::{Fault, FaultKind, Model};
+//!
+//! #[cube(launch)]
+//! fn reverse(values: &mut [u32]) {
+//!     let mut shared = Shared::<[u32]>::new_slice(64usize);
+//!     shared[UNIT_POS as usize] = values[UNIT_POS as usize];
+//!     // A `sync_cube()` belongs here.
+//!     values[UNIT_POS as usize] = shared[63 - UNIT_POS as usize];
+//! }
+//!
+//! # fn main() {
+//! let client = Model::H100.client();
+//! let values = client.create_from_slice(u32::as_bytes(&[0; 64]));
+//! // SAFETY: the buffer holds 64 elements.
+//! let argument = unsafe { BufferArg::from_raw_parts(values.clone(), 64) };
+//! reverse::launch(&client, CubeCount::new_1d(1), CubeDim::new_1d(64), argument);
+//!
+//! let error = client.read_one(values).unwrap_err();
+//! assert_eq!(Fault::behind(&error).unwrap().kind, FaultKind::Race);
+//! # }
 //! ```
+//!
+//! # How it is built
+//!
+//! `server` is what CubeCL talks to. `lower` decodes a kernel once into a `program`, a flat list
+//! of instructions on rows of 32 lanes. `launch` makes the driver's checks and spreads the
+//! clusters over the host's cores, each on a `machine`. The machine shows every access to shared
+//! memory to `check`, which knows what is ordered before what.
 
 mod check;
 mod cuda;

@@ -179,6 +179,8 @@ pub enum Prefix {
 #[derive(Clone, Copy, Debug)]
 pub enum SyncOp {
     Plane,
+    /// `lanes`: fails unless those are the active ones, as a member mask promises.
+    AssertActive,
     /// `id, units`: arrives on a named barrier. No units means the whole cube.
     Arrive,
     /// Waits for the named barrier of the last `Arrive`.

@@ -39,7 +39,7 @@ impl TensorMap {
         macro_rules! require {
             ($holds:expr, $($why:tt)*) => {
                 if !$holds {
-                    return Err(fault!(TensorMap, $($why)*));
+                    return Err(fault!(InvalidTensorMap, $($why)*));
                 }
             };
         }
@@ -52,14 +52,20 @@ impl TensorMap {
             ));
         };
         let scalar = scalar_of(meta.elem_ty).filter(|&scalar| scalar != Scalar::Bool);
-        let scalar = scalar.ok_or_else(|| fault!(TensorMap, "no map holds {}", meta.elem_ty))?;
+        let scalar =
+            scalar.ok_or_else(|| fault!(InvalidTensorMap, "no map holds {}", meta.elem_ty))?;
         let size = scalar.size() as u64;
         let span = match meta.swizzle {
             TensorMapSwizzle::None => 16,
             TensorMapSwizzle::B32 => 32,
             TensorMapSwizzle::B64 => 64,
             TensorMapSwizzle::B128 => 128,
-            other => return Err(fault!(TensorMap, "the swizzle {other:?} needs sm_100")),
+            other => {
+                return Err(fault!(
+                    InvalidTensorMap,
+                    "the swizzle {other:?} needs sm_100"
+                ));
+            }
         };
 
         let (shape, strides, tile) = (

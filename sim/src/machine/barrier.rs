@@ -1,21 +1,18 @@
-//! mbarriers (PTX ISA 9.7.13.15), and the rules that make a wait on one mean what it seems to.
-//!
-//! A phase completes only when a waiter looks at it: that is when its copies land. PTX asks that
-//! somebody see each phase complete before anyone arrives in the next, so no right kernel can tell.
+//! mbarriers (PTX ISA 9.7.13.15): their state, and the instructions on them.
 
 use super::{
     Cluster, Flow, Result, Step,
     access::{Direction, Extent},
     bulk::Load,
     distinct,
+    phase::Passage,
     plane::Wait,
 };
 use crate::{
     FaultKind::{self, *},
-    check::{Agent, Clock, Conflict, Mark, Stamp, Track, order},
-    fault::fault,
-    lanes::{LANES, Mask, each},
-    program::{ANY_ALLOCATION, BarrierOp, LOCAL_BARRIER, Site},
+    check::{Agent, Clock, Conflict, Mark, Stamp, order},
+    lanes::{LANES, each},
+    program::{ANY_ALLOCATION, BarrierOp, LOCAL_BARRIER},
 };
 
 /// The most arrivals or bytes that a barrier can count.
@@ -37,14 +34,14 @@ pub struct Barrier {
     pub issued_bytes: u64,
     pub loads: Vec<Load>,
     /// The cp.async copies that the phase waits for, and whether they counted as arrivals.
-    copies: Vec<(Stamp, bool)>,
+    pub copies: Vec<(Stamp, bool)>,
     pub arrivals: Clock,
     /// What a wait on the last completed phase acquires.
-    released: Clock,
-    /// The waits that passed during this phase: plane, its count of waits, and site.
-    passed: Vec<(usize, u32, Site)>,
+    pub released: Clock,
+    /// The last wait of each plane that passed during this phase.
+    pub passed: Vec<Passage>,
     /// The last arrival of each plane of another cube.
-    remote: Vec<Stamp>,
+    pub remote: Vec<Stamp>,
 }
 
 impl Cluster<'_> {
@@ -132,6 +129,13 @@ impl Cluster<'_> {
         if !(1..=MAX_COUNT).contains(&count) {
             let why = format!("initialised a barrier for {count} arrivals, not 1 to 2^20 - 1");
             return Err(self.fail(ArrivalCount, step, why));
+        }
+        if self.barriers.len() > u16::MAX.into() {
+            return Err(self.fail(
+                Internal,
+                step,
+                "initialised more barriers than the simulator can track",
+            ));
         }
         if address & LOCAL_BARRIER == 0 {
             let bytes = self.shared(
@@ -275,7 +279,7 @@ impl Cluster<'_> {
             ));
         }
         if count > barrier.pending.into() {
-            return Err(self.misuse(ArrivalCount, step, id, "more often than its phase expects"));
+            return Err(self.misuse(ArrivalCount, step, id, "more often than its phase expects: the count is too low, or it ran ahead without waiting"));
         }
         if self.planes[step.plane].view.mark(Mark::Phases(id)) < barrier.phase {
             let how = "with nothing to order that after the previous phase, which may count it too";
@@ -287,135 +291,6 @@ impl Cluster<'_> {
                 .remote
                 .retain(|old| (old.plane, old.lanes) != (stamp.plane, stamp.lanes));
             barrier.remote.push(stamp);
-        }
-        Ok(())
-    }
-
-    /// Lands the phase's copies and completes it, if it has all its arrivals and bytes.
-    pub(super) fn complete_if_due(&mut self, id: usize) -> Result {
-        let barrier = &self.barriers[id];
-        if barrier.pending > 0 || barrier.issued_bytes < barrier.expected_bytes {
-            return Ok(());
-        }
-        let name = || self.barrier_name(id);
-        if barrier.issued_bytes > barrier.expected_bytes {
-            let (expected, issued) = (barrier.expected_bytes, barrier.issued_bytes);
-            let at = self.at(barrier.loads.last().map_or(0, |load| load.site));
-            let (name, phase) = (name(), barrier.phase);
-            return Err(fault!(
-                ByteCount,
-                "{name} expects {expected} bytes in phase {phase}, but its loads{at} bring {issued}"
-            ));
-        }
-        let overtaken =
-            |&&(plane, waits, _): &&_| barrier.arrivals.mark(Mark::Waits(plane)) < waits;
-        if let Some(&(plane, _, site)) = barrier.passed.iter().find(overtaken) {
-            let (who, at, name, phase) = (
-                self.who(plane, Mask::MAX),
-                self.at(site),
-                name(),
-                barrier.phase,
-            );
-            return Err(fault!(
-                WrongPhase,
-                "{who} waits on {name}{at}, but phase {phase} can complete without it; if it comes late it will see the wrong parity"
-            ));
-        }
-        let unordered = |(copy, counts): &&(Stamp, bool)| {
-            !counts
-                && barrier
-                    .arrivals
-                    .known(Track::Access, copy.plane.into(), copy.lanes, copy.time)
-                    != copy.lanes
-        };
-        if let Some((copy, _)) = barrier.copies.iter().find(unordered) {
-            let (who, at, name) = (
-                self.who(copy.plane.into(), copy.lanes),
-                self.at(copy.site),
-                name(),
-            );
-            return Err(fault!(
-                ArrivalCount,
-                "{who} tied its copies to {name}{at}, but no arrival follows that, so the phase can complete without them"
-            ));
-        }
-
-        for load in std::mem::take(&mut self.barriers[id].loads) {
-            self.land_load(self.barriers[id].cube, load);
-        }
-        for (
-            Stamp {
-                plane, lanes, time, ..
-            },
-            _,
-        ) in std::mem::take(&mut self.barriers[id].copies)
-        {
-            self.land_copies(plane.into(), |copy| {
-                copy.lanes & lanes != 0 && copy.time <= time
-            });
-            self.barriers[id]
-                .arrivals
-                .raise(Track::Copy, plane.into(), lanes, |_| time);
-        }
-        let barrier = &mut self.barriers[id];
-        barrier.phase += 1;
-        (
-            barrier.pending,
-            barrier.expected_bytes,
-            barrier.issued_bytes,
-        ) = (barrier.count, 0, 0);
-        barrier.passed.clear();
-        barrier.released = std::mem::take(&mut barrier.arrivals);
-        for mark in [Mark::Phases(id), Mark::Loads(id)] {
-            barrier.released.raise_mark(mark, barrier.phase);
-        }
-        self.progressed = true;
-        Ok(())
-    }
-
-    fn pass(&mut self, step: Step, id: usize, parity: u32) -> Result {
-        let (plane, barrier) = (&mut self.planes[step.plane], &mut self.barriers[id]);
-        let known = plane.view.mark(Mark::Phases(id));
-        if known + 1 < barrier.phase {
-            let (phase, name) = (barrier.phase - 1, self.barrier_name(id));
-            let why = format!(
-                "waited for phase {phase} of {name} with nothing to order that after phase {}, so an earlier phase of the same parity could let it pass",
-                phase - 1
-            );
-            return Err(self.fail(WrongPhase, step, why));
-        }
-        plane.stale_wait = (known == barrier.phase).then_some((id, parity, step.site));
-        plane.waits += 1;
-        barrier.passed.retain(|&(other, ..)| other != step.plane);
-        barrier.passed.push((step.plane, plane.waits, step.site));
-        plane.view.learn(step.mask, |clock| {
-            clock.join(&barrier.released);
-            clock.raise_mark(Mark::Waits(step.plane), plane.waits);
-        });
-        Ok(())
-    }
-
-    /// A cube's shared memory is gone once it ends, so nothing may still be on its way there.
-    pub(super) fn check_exit(&self) -> Result {
-        for (id, barrier) in self.barriers.iter().enumerate() {
-            let at_exit = &self.cubes[barrier.cube].at_exit;
-            let unseen = |it: &&Stamp| {
-                at_exit.known(Track::Access, it.plane.into(), it.lanes, it.time) != it.lanes
-            };
-            let what = match (barrier.loads.first(), barrier.remote.iter().find(unseen)) {
-                (Some(load), _) => format!("a bulk load{}", self.at(load.site)),
-                (None, Some(it)) => format!(
-                    "the arrival of {}{}",
-                    self.who(it.plane.into(), it.lanes),
-                    self.at(it.site)
-                ),
-                (None, None) => continue,
-            };
-            let (cube, state) = (self.cube_name(barrier.cube), self.barrier_state(id));
-            return Err(fault!(
-                EarlyExit,
-                "{cube} ends without waiting for {what}\n  {state}"
-            ));
         }
         Ok(())
     }

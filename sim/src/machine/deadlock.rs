@@ -17,7 +17,8 @@ impl Cluster<'_> {
     pub(super) fn deadlock(&self) -> Fault {
         for (plane, wait) in self.blocked() {
             if let Wait::Unwritten(fault) = wait {
-                return self.locate(plane, self.explain_unwritten(plane, fault.clone()));
+                let report = fault.report.clone() + &self.stale_note(self.planes[plane].stale_wait);
+                return self.locate(plane, Fault { report, ..*fault });
             }
         }
         let causes = self
@@ -44,16 +45,6 @@ impl Cluster<'_> {
             fault.report += &format!("\n  {line}");
         }
         self.locate(plane, fault)
-    }
-
-    fn explain_unwritten(&self, plane: usize, mut fault: Fault) -> Fault {
-        if let Some((id, parity, site)) = self.planes[plane].stale_wait {
-            let (name, at) = (self.barrier_name(id), self.at(site));
-            fault.report += &format!(
-                "\n  its last wait, on {name} with parity {parity}{at}, passed without any new phase"
-            );
-        }
-        fault
     }
 
     /// What is wrong with the barrier that `plane` waits on, if its state tells.

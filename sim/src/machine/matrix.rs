@@ -205,7 +205,7 @@ impl Cluster<'_> {
             (rows, columns)
         };
         let alignment = (length * size).min(16) as u64;
-        if (u64::from(low) | pitch) % alignment != 0 {
+        if !(u64::from(low) | pitch).is_multiple_of(alignment) {
             let past = u64::from(low) % alignment;
             let why = format!(
                 "gave wmma lines that start {past} bytes past a multiple of {alignment} and are {pitch} apart; each must start on one"

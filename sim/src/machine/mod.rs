@@ -11,6 +11,7 @@ mod deadlock;
 mod descriptor;
 mod matrix;
 mod memory;
+mod phase;
 mod plane;
 mod report;
 mod sync;

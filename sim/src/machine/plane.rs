@@ -2,7 +2,7 @@
 //!
 //! Lanes that diverge run one side after the other under a mask, and meet again at the end.
 
-use super::{bulk::Store, copy::Copy, copy::Groups, wgmma::Issuer};
+use super::{bulk::Store, copy::Copy, copy::Groups, phase::Passage, wgmma::Issuer};
 use crate::{
     Fault,
     check::View,
@@ -51,7 +51,7 @@ pub struct Plane {
     /// The barrier waits that it has passed.
     pub waits: u32,
     /// Its last wait, if that passed on a phase that it already knew of.
-    pub stale_wait: Option<(usize, u32, Site)>,
+    pub stale_wait: Option<(usize, Passage)>,
     /// The named barrier that it last arrived on, and how often that had opened before.
     pub meeting: (usize, u32),
     /// The same for the cluster barrier, until it has waited there.

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use super::{Cluster, Result, Step, access::Direction};
+use super::{Cluster, Result, Step, access::Direction, phase::Passage};
 use crate::{
     Fault, FaultKind,
     check::{Agent, Conflict, Stamp},
@@ -201,22 +201,45 @@ impl Cluster<'_> {
         else {
             return FaultKind::Uninitialized;
         };
-        let stale = self.planes[usize::from(access.plane)].stale_wait;
         match (way, earlier.agent) {
             _ if only_unfenced => FaultKind::MissingProxyFence,
-            (Direction::Read, Agent::BulkLoad(id))
-                if stale.is_some_and(|it| it.0 == usize::from(id)) =>
-            {
-                FaultKind::WrongPhase
-            }
+            _ if self.stale_reader(access, &earlier).is_some() => FaultKind::WrongPhase,
             (Direction::Read, Agent::BulkLoad(_) | Agent::Copy) => FaultKind::ReadBeforeWait,
             (Direction::Write, _) if !earlier_wrote => FaultKind::Overwrite,
             _ => FaultKind::Race,
         }
     }
 
+    /// If one access is a bulk load, and the other's plane got past that load's barrier without
+    /// seeing a new phase: that barrier, and that wait.
+    fn stale_reader(&self, a: &Stamp, b: &Stamp) -> Option<(usize, Passage)> {
+        [(a, b), (b, a)].into_iter().find_map(|(load, reader)| {
+            let Agent::BulkLoad(id) = load.agent else {
+                return None;
+            };
+            let mut passed = self.barriers[usize::from(id)].passed.iter();
+            let stale = passed.find(|it| it.stale && it.plane == usize::from(reader.plane))?;
+            Some((id.into(), *stale))
+        })
+    }
+
+    /// A line on a wait that told its plane nothing new, which is what a wrong parity looks like.
+    pub(super) fn stale_note(&self, stale: Option<(usize, Passage)>) -> String {
+        stale.map_or(String::new(), |(id, wait)| {
+            let (who, name, at) = (
+                self.who(wait.plane, Mask::MAX),
+                self.barrier_name(id),
+                self.at(wait.site),
+            );
+            format!(
+                "\n  {who} waited on {name} with parity {}{at}, which passed with no new phase",
+                wait.parity
+            )
+        })
+    }
+
     fn advice(&self, kind: FaultKind, access: &Stamp, earlier: &Stamp) -> String {
-        let mut advice = match earlier.agent {
+        let advice = match earlier.agent {
             _ if kind == FaultKind::MissingProxyFence => {
                 return "the two are ordered, but no fence.proxy.async comes between them".into();
             }
@@ -230,12 +253,7 @@ impl Cluster<'_> {
             Agent::Barrier => "the barrier is still live".into(),
             Agent::Unit | Agent::Atomic => "no sync or barrier orders the two".into(),
         };
-        if let Some((id, parity, site)) = self.planes[usize::from(access.plane)].stale_wait {
-            let (name, at) = (self.barrier_name(id), self.at(site));
-            advice += &format!(
-                "\n  its last wait, on {name} with parity {parity}{at}, passed without any new phase"
-            );
-        }
-        advice
+        let last = self.planes[usize::from(access.plane)].stale_wait;
+        advice + &self.stale_note(self.stale_reader(access, earlier).or(last))
     }
 }

@@ -65,6 +65,15 @@ impl Cluster<'_> {
         let plane = &mut self.planes[step.plane];
         match op {
             SyncOp::Plane => plane.view.sync(step.mask),
+            SyncOp::AssertActive => {
+                let members = plane.lanes & self.uniform_input(step, 0, "a member mask")?;
+                if members != step.mask {
+                    let why = format!(
+                        "ran an instruction whose member mask names the lanes {members:#010x}"
+                    );
+                    return Err(self.fail(IllegalInstruction, step, why));
+                }
+            }
             SyncOp::ProxyFence => plane.view.fence(step.mask),
             SyncOp::BarrierInitFence => self.fence_barrier_inits(step),
             SyncOp::Arrive => self.arrive_named(step)?,

@@ -4,7 +4,7 @@ use super::{Instruction, parse::Operand, scalar_named};
 use crate::{
     lanes::{Reg, lanes},
     lower::{Lowering, Result},
-    program::RANK_SHIFT,
+    program::{Op, RANK_SHIFT, SyncOp},
     scalar::Scalar,
 };
 
@@ -32,8 +32,10 @@ fn cubecl_name(operation: &[&str], scalar: Scalar) -> Option<String> {
 impl Lowering<'_> {
     pub(super) fn ptx_arithmetic(&mut self, instruction: &Instruction) -> Result {
         let (parts, operands) = (&instruction.parts[..], instruction.operands);
-        if let (["elect", "sync"], [Operand::Vector(results), _]) = (parts, operands) {
+        if let (["elect", "sync"], [Operand::Vector(results), members]) = (parts, operands) {
             self.require(90)?;
+            let members = self.read_word(members)?;
+            self.b.emit(Op::Sync(SyncOp::AssertActive), &[], &[members]);
             let elected = self.elect();
             return match &results[..] {
                 [Operand::Name("_"), predicate] => self.write(predicate, &[elected]),

@@ -1,0 +1,80 @@
+//! The counts of global traffic and of bank conflicts.
+
+use cubecl::prelude::*;
+use tilefeed_sim::{Counters, Model};
+
+use crate::common::{Bench, ONE};
+
+#[cube(launch)]
+fn strided<N: Size>(input: &[Vector<f32, N>], output: &mut [Vector<f32, N>], stride: u32) {
+    let mut memory = Shared::<[Vector<f32, N>]>::new_slice(1024usize);
+    let index = (UNIT_POS * stride) as usize;
+    memory[index] = input[index];
+    output[UNIT_POS as usize] = memory[index];
+}
+
+fn count(vector: usize, stride: u32) -> Counters {
+    let bench = Bench::h100();
+    let (input, output) = (bench.upload(&[1f32; 4096]), bench.upload(&[0f32; 128]));
+    let launch = || {
+        strided::launch(
+            &bench.client,
+            ONE,
+            CubeDim::new_1d(32),
+            vector,
+            input.arg(),
+            output.arg(),
+            stride,
+        )
+    };
+    let ((), counters) = Model::H100.count(launch);
+    assert_eq!(
+        bench.read::<f32>(&output)[..32 * vector],
+        vec![1.0; 32 * vector]
+    );
+    counters
+}
+
+#[test]
+fn sectors_and_conflicts_follow_the_stride() {
+    // Vector size and stride; then sectors read, and the turns and conflicts of each shared access.
+    let cases = [
+        ((1, 1), (4, 1, 0)),
+        ((1, 0), (1, 1, 0)),
+        ((1, 2), (8, 1, 1)),
+        ((1, 32), (32, 1, 31)),
+        ((1, 31), (32, 1, 0)),
+        ((2, 1), (8, 2, 0)),
+        ((4, 1), (16, 4, 0)),
+        ((4, 8), (32, 4, 28)),
+        ((4, 9), (32, 4, 0)),
+    ];
+    for ((vector, stride), (sectors, turns, conflicts)) in cases {
+        let it = count(vector, stride);
+        let bytes = 128 * vector as u64;
+        assert_eq!(
+            (it.launches, it.global_bytes_read, it.global_bytes_written),
+            (1, bytes, bytes)
+        );
+        assert_eq!(
+            (it.global_sectors_read, it.global_sectors_written),
+            (sectors, bytes / 32),
+            "{vector} {stride}"
+        );
+        assert_eq!(
+            (it.shared_accesses, it.bank_conflicts),
+            (2 * turns, 2 * conflicts),
+            "{vector} {stride}"
+        );
+    }
+}
+
+#[test]
+fn a_count_takes_in_inner_counts_but_not_other_threads() {
+    let ((), counters) = Model::H100.count(|| {
+        count(1, 1);
+        std::thread::spawn(|| count(1, 1)).join().unwrap();
+        count(1, 1);
+    });
+    assert_eq!(counters.launches, 2);
+}

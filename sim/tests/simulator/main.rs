@@ -1,0 +1,14 @@
+//! The simulator's tests, in one binary.
+
+mod broken;
+mod clusters;
+mod common;
+mod control;
+mod counters;
+mod cubecl_suite;
+mod cubek;
+mod devices;
+mod pipeline;
+mod ptx;
+mod tma;
+mod wgmma;
