@@ -44,7 +44,10 @@ fn main() {
     });
     group.finish();
 
-    if let (Some(plain), Some(simulated)) = (median(plain), median(simulated)) {
+    // Against an unoptimised loop, the ratio would flatter.
+    if !cfg!(debug_assertions)
+        && let (Some(plain), Some(simulated)) = (median(plain), median(simulated))
+    {
         let ratio = simulated.div_duration_f64(plain);
         println!(
             "the simulator takes {ratio:.2} times as long as the loop: {simulated:.2?} and {plain:.2?}"

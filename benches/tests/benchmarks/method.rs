@@ -5,10 +5,10 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use cubecl::bytes::Bytes;
-use cubecl::prelude::Client;
+use cubecl::prelude::*;
 use tilefeed::host::{DeviceMatrix, HostMatrix};
-use tilefeed::measure::*;
-use tilefeed::{DType, Layout, Shape};
+use tilefeed::measure::{Buffers, Contender, Failure, Method, Progress, Timer, Timing, Workload};
+use tilefeed::{DType, Layout, Registry, Shape};
 use tilefeed_sim::Model;
 
 const THREE_SAMPLES: Method = Method {
@@ -102,6 +102,48 @@ fn only_a_right_result_gets_a_time() {
         Err(Failure::failed("panicked: a plug-in's bug"))
     );
     assert_eq!(outcomes[5], Err(Failure::failed("worn out")));
+}
+
+#[cube(launch)]
+fn overrun(out: &mut [f32]) {
+    out[1_000_000] = 0.0;
+}
+
+#[test]
+fn a_launch_that_the_device_refuses_gives_the_cause_and_spares_the_others() {
+    let client = &Model::H100.client();
+    let registry = Registry::new().unwrap();
+    let mut launches = 0;
+    let mut contenders = [
+        // It passes verification, and then faults on the output that both are timed on.
+        Contender::new(|buffers| {
+            launches += 1;
+            if launches <= 2 {
+                return right(client, buffers);
+            }
+            // SAFETY: the output has these four elements.
+            let out = unsafe { BufferArg::from_raw_parts(buffers.out.handle.clone(), 4) };
+            overrun::launch(client, CubeCount::new_single(), CubeDim::new_single(), out);
+            Ok(())
+        }),
+        Contender::new(|buffers| {
+            client
+                .check([&buffers.out.handle])
+                .map_err(Failure::failed)?;
+            let launched = registry.launch(client, &buffers.map(DeviceMatrix::matrix));
+            launched.map(drop).map_err(Failure::failed)
+        }),
+    ];
+    let outcomes =
+        workload(client, Shape::new(2, 2, 2), 0).measure(&mut contenders, &THREE_SAMPLES, |_| ());
+    let Err(Failure::Failed(cause)) = &outcomes[0] else {
+        panic!("{outcomes:?}")
+    };
+    assert!(
+        cause.lines().next().unwrap().contains("out of bounds"),
+        "{cause}"
+    );
+    assert_eq!(outcomes[1].as_ref().unwrap().samples(), 3);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use cubecl::prelude::Client;
 use tilefeed_core::{Matmul, Plan, Plugins};
-use tilefeed_host::DeviceMatrix;
+use tilefeed_host::{DeviceMatrix, ReadError};
 
 use super::Timer;
 
@@ -110,7 +110,8 @@ impl<'a> Contender<'a> {
         let queued = queued?;
         // A failed launch also spoils the window, but the output's error is the one with the cause.
         let outputs = sets.iter().map(|set| &set.out.handle);
-        cubecl::future::block_on(client.sync_buffers(outputs)).map_err(Failure::failed)?;
+        cubecl::future::block_on(client.sync_buffers(outputs))
+            .map_err(|error| Failure::failed(ReadError(error.into())))?;
         Ok(Run { queued, ran })
     }
 }
