@@ -38,7 +38,10 @@ pub use loading::{
     LoadingJobExpand, Operand, Options, OptionsError, PartialLoadingStrategy, Side, Signal, Stage,
     StageLayout, StageVector, Strategy, Sweep, Swizzle, Tasks,
 };
-pub use plan::{BadTile, Decline, Flow, Loading, Plan, ReaderMode, StrategyPair, Tile, ValidPlan};
+pub use plan::{
+    BadTile, Decline, Flow, Loading, MAX_SPLIT_K, MAX_STAGES, Plan, ReaderMode, StrategyPair, Tile,
+    ValidPlan,
+};
 pub use plugins::{BadName, Plugins};
 pub use problem::{
     CheckedMatmul, Error, Geometry, MAX_EXTENT, Matmul, Matrix, Problem, StoredTiles, View,

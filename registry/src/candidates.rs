@@ -10,9 +10,6 @@ use tilefeed_core::{
 use crate::Pins;
 use crate::cost::Machine;
 
-/// The depths of ring that are tried beyond two.
-const DEEPER_RINGS: [u32; 5] = [3, 4, 5, 6, 8];
-
 /// A plan that was considered.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -23,6 +20,13 @@ pub struct Candidate {
     pub cost: Result<f64, Decline>,
     /// Its time in the tuning file, on the nearest problem of this class.
     pub tuned: Option<Duration>,
+}
+
+impl Candidate {
+    fn new(plan: Plan, cost: Result<f64, Decline>) -> Self {
+        let tuned = None;
+        Self { plan, cost, tuned }
+    }
 }
 
 impl Serialize for Candidate {
@@ -50,39 +54,92 @@ impl Serialize for Candidate {
 pub(crate) struct Space<'a> {
     pub plugins: &'a Plugins,
     pub device: &'a Device,
+    pub machine: Machine,
     pub problem: &'a Problem,
     pub pins: Pins,
     pub denied: &'a [&'static str],
     pub allow_tf32: bool,
 }
 
+/// A plan, and those that differ from it only in split-K, store and depth. They all load alike, so
+/// what rules it out rules them all out, and its [`ValidPlan`] is enough to bound their costs.
+pub(crate) struct Family {
+    plain: Plan,
+    valid: Result<ValidPlan, Decline>,
+}
+
 impl Space<'_> {
     /// Every candidate, in an order that depends on names alone.
     pub fn candidates(&self) -> Vec<Candidate> {
-        let mut candidates = Vec::new();
-        for plain in self.plain_plans() {
-            self.add_family(plain, &mut candidates);
+        self.members(&self.families())
+    }
+
+    pub fn families(&self) -> Vec<Family> {
+        let mut families = Vec::new();
+        for mut plain in self.plain_plans() {
+            let valid = self.check(&plain);
+            let may_pair = valid.is_ok()
+                && self.pins.cluster.is_none()
+                && plain.engine == Engine::Wgmma
+                && self.problem.m > plain.tile.m;
+            families.push(Family { plain, valid });
+            if may_pair {
+                plain.cluster = 2;
+                let valid = self.check(&plain);
+                families.push(Family { plain, valid });
+            }
         }
-        candidates
+        families
+    }
+
+    /// The candidates of these families. Each ring deepens until it is declined.
+    pub fn members<'f>(&self, families: impl IntoIterator<Item = &'f Family>) -> Vec<Candidate> {
+        let mut members = Vec::new();
+        for Family { plain, valid } in families {
+            if let Err(reason) = valid {
+                members.push(Candidate::new(*plain, Err(reason.clone())));
+                continue;
+            }
+            for mut plan in self.variants(*plain) {
+                for &stages in self.depths() {
+                    plan.stages = stages;
+                    members.push(self.judge(plan));
+                    if members.last().is_some_and(|last| last.cost.is_err()) {
+                        break;
+                    }
+                }
+            }
+        }
+        members
+    }
+
+    /// A candidate that none of a valid family can beat: it has the deepest ring, in the shared
+    /// memory of the shallowest.
+    pub fn ideal(&self, family: &Family) -> Option<Candidate> {
+        let (valid, &deepest) = (family.valid.as_ref().ok()?, self.depths().last()?);
+        let costs = self.variants(family.plain).map(|mut plan| {
+            plan.stages = deepest;
+            self.machine.clocks(self.problem, &plan, valid)
+        });
+        Some(Candidate::new(family.plain, Ok(costs.reduce(f64::min)?)))
     }
 
     pub fn judge(&self, plan: Plan) -> Candidate {
+        let cost = |valid| self.machine.clocks(self.problem, &plan, &valid);
+        Candidate::new(plan, self.check(&plan).map(cost))
+    }
+
+    fn check(&self, plan: &Plan) -> Result<ValidPlan, Decline> {
         let mut strategies = plan.strategy.0.into_iter();
-        let cost = match strategies.find(|name| self.denied.contains(name)) {
+        match strategies.find(|name| self.denied.contains(name)) {
             Some(strategy) => Err(Decline::Denied { strategy }),
-            None => ValidPlan::new(self.plugins, self.device, self.problem, &plan)
-                .map(|valid| Machine::of(self.device).clocks(self.problem, &plan, &valid)),
-        };
-        Candidate {
-            plan,
-            cost,
-            tuned: None,
+            None => ValidPlan::new(self.plugins, self.device, self.problem, plan),
         }
     }
 
     /// Whether a plan from elsewhere agrees with the pins, and can run.
     pub fn admits(&self, plan: Plan) -> bool {
-        self.pins.applied_to(plan) == plan && self.judge(plan).cost.is_ok()
+        self.pins.applied_to(plan) == plan && self.check(&plan).is_ok()
     }
 
     /// Whether tensor cores may take this problem's f32 as TF32.
@@ -104,6 +161,7 @@ impl Space<'_> {
                     plans.extend(roles.iter().map(|role| {
                         let mut plan = Plan::new(strategy, role, engine, tile, 2);
                         plan.tf32 = self.is_tf32() && engine != Engine::Unit;
+                        plan.split_k = plan.least_split_k(self.device, self.problem);
                         pins.applied_to(plan)
                     }));
                 }
@@ -112,52 +170,31 @@ impl Space<'_> {
         plans
     }
 
-    /// Adds a plain plan and its refinements. What rules out a plan rules out all that refine it,
-    /// so its reason stands for them.
-    fn add_family(&self, plain: Plan, candidates: &mut Vec<Candidate>) {
-        let Self { pins, problem, .. } = self;
-        let first = candidates.len();
-        candidates.push(self.judge(plain));
-        // Takes each valid plan so far through `values`, until one is declined.
-        let mut refine = |values: &[u32], change: fn(&mut Plan, u32) -> bool| {
-            for parent in first..candidates.len() {
-                let mut last = parent;
-                for &value in values {
-                    let mut plan = candidates[last].plan;
-                    if candidates[last].cost.is_err() || !change(&mut plan, value) {
-                        break;
-                    }
-                    last = candidates.len();
-                    candidates.push(self.judge(plan));
-                }
-            }
-        };
+    /// A plain plan as it is, with the bulk store, and with K cut further.
+    fn variants(&self, plain: Plan) -> impl Iterator<Item = Plan> {
+        let may_bulk_store =
+            self.pins.bulk_store.is_none() && plain.engine == Engine::Wgmma && plain.split_k == 1;
+        let mut bulk = plain;
+        bulk.bulk_store = true;
+        let parts = splits(self.problem, plain.tile, self.machine.processors());
+        let is_further = move |&parts: &u32| self.pins.split_k.is_none() && parts > plain.split_k;
+        let split = parts.into_iter().filter(is_further).map(move |parts| {
+            let mut split = plain;
+            split.split_k = parts;
+            split
+        });
+        [plain]
+            .into_iter()
+            .chain(may_bulk_store.then_some(bulk))
+            .chain(split)
+    }
 
-        let is_wgmma = plain.engine == Engine::Wgmma;
-        if pins.cluster.is_none() && is_wgmma && problem.m > plain.tile.m {
-            refine(&[2], |plan, cubes| {
-                plan.cluster = cubes;
-                true
-            });
-        }
-        if pins.split_k.is_none() {
-            let processors = Machine::of(self.device).processors;
-            refine(&splits(problem, plain.tile, processors), |plan, parts| {
-                plan.split_k = parts;
-                true
-            });
-        }
-        if pins.bulk_store.is_none() && is_wgmma {
-            refine(&[1], |plan, _| {
-                plan.bulk_store = true;
-                plan.split_k == 1
-            });
-        }
-        if pins.stages.is_none() && self.device.has_barriers() {
-            refine(&DEEPER_RINGS, |plan, stages| {
-                plan.stages = stages;
-                true
-            });
+    /// The numbers of stages that are tried, from the least.
+    fn depths(&self) -> &[u32] {
+        match &self.pins.stages {
+            Some(pinned) => std::slice::from_ref(pinned),
+            None if self.device.has_barriers() => &[2, 3, 4, 5, 6, 8],
+            None => &[2],
         }
     }
 }

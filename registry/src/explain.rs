@@ -116,7 +116,10 @@ impl fmt::Display for Explanation {
         let rejections = self.rejections();
         let rejected: usize = rejections.iter().map(|rejection| rejection.plans).sum();
         if rejected > 0 {
-            writeln!(f, "\n{rejected} were rejected:")?;
+            writeln!(
+                f,
+                "\n{rejected} were rejected. A figure that varies is that of the nearest miss:"
+            )?;
         }
         (rejections.iter()).try_for_each(|each| writeln!(f, "{:>6}  {each}", each.plans))
     }

@@ -39,18 +39,35 @@ pub(crate) struct Ranking<'a> {
 impl Ranking<'_> {
     /// The valid candidates from best to worst, then the rest.
     pub fn ranked(&self) -> Vec<Candidate> {
-        let mut candidates = self.candidates();
+        let mut candidates = self.with_times(self.space.candidates());
         candidates.sort_by(|left, right| self.compare(left, right));
         candidates
     }
 
-    /// The first of [`ranked`](Self::ranked), without the sorting.
+    /// The first of [`ranked`](Self::ranked). The most promising family sets a bar, and only those
+    /// that might clear it are gone through.
     pub fn best(&self) -> Result<Plan, Box<NoPlan>> {
-        let candidates = self.candidates();
-        let valid = candidates.iter().filter(|candidate| candidate.cost.is_ok());
-        match valid.min_by(|left, right| self.compare(left, right)) {
+        let space = &self.space;
+        let first_valid = |candidates| {
+            let valid = self
+                .with_times(candidates)
+                .into_iter()
+                .filter(|each| each.cost.is_ok());
+            valid.min_by(|left, right| self.compare(left, right))
+        };
+        let families = space.families();
+        let with_ideal = |family| Some((family, space.ideal(family)?));
+        let mut hopes: Vec<_> = families.iter().filter_map(with_ideal).collect();
+
+        let leader = hopes
+            .iter()
+            .min_by(|left, right| self.compare(&left.1, &right.1));
+        if let Some(bar) = first_valid(space.members(leader.map(|&(family, _)| family))) {
+            hopes.retain(|(_, ideal)| self.compare(ideal, &bar).is_le());
+        }
+        match first_valid(space.members(hopes.iter().map(|&(family, _)| family))) {
             Some(best) => Ok(best.plan),
-            None => Err(NoPlan::new(self, &candidates).into()),
+            None => Err(NoPlan::new(self, &self.ranked()).into()),
         }
     }
 
@@ -71,11 +88,10 @@ impl Ranking<'_> {
         Class::of(self.space.device, self.space.problem, self.space.is_tf32())
     }
 
-    /// The model's candidates and the tuning file's. Those are judged like any other, so a winner
+    /// Adds the tuning file's plans to the model's. They are judged like any other, so a winner
     /// on one problem is not taken on trust for the next.
-    fn candidates(&self) -> Vec<Candidate> {
+    fn with_times(&self, mut candidates: Vec<Candidate>) -> Vec<Candidate> {
         let space = &self.space;
-        let mut candidates = space.candidates();
         let records = self
             .tuned
             .iter()
@@ -88,10 +104,8 @@ impl Ranking<'_> {
                     tuned.cost = Err(Decline::Plan("it failed its verification in tuning"));
                 }
             }
-            match candidates.iter_mut().find(|known| known.plan == plan) {
-                Some(known) => *known = tuned,
-                None => candidates.push(tuned),
-            }
+            candidates.retain(|known| known.plan != plan);
+            candidates.push(tuned);
         }
         candidates
     }

@@ -7,6 +7,7 @@ use tilefeed_core::{Device, Matmul, Plan, Plugins, Problem};
 
 use crate::cache::PlanCache;
 use crate::candidates::Space;
+use crate::cost::Machine;
 use crate::ranking::Ranking;
 use crate::tuning::Tuning;
 use crate::{Candidate, Config, Error, Explanation, Pins, Shape};
@@ -118,6 +119,7 @@ impl Registry {
             space: Space {
                 plugins,
                 device,
+                machine: Machine::of(device),
                 problem,
                 pins: rule.map_or(self.pins, |rule| self.pins.or(rule.pins)),
                 // The caller outranks the file here too.

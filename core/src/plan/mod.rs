@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 pub use decline::Decline;
 pub(crate) use spec::{FeedSpec, Spec};
-pub use valid::{Loading, ValidPlan};
+pub use valid::{Loading, MAX_SPLIT_K, MAX_STAGES, ValidPlan};
 
 use crate::{Engine, Swizzle};
 

@@ -9,9 +9,9 @@ use crate::{
 };
 
 /// The most slots that a ring can have.
-const MAX_STAGES: u32 = 16;
+pub const MAX_STAGES: u32 = 16;
 /// The most parts that K can be cut into.
-const MAX_SPLIT_K: u32 = 1024;
+pub const MAX_SPLIT_K: u32 = 1024;
 /// The most planes that only load. One warpgroup keeps any loader's memory requests in flight.
 const MAX_LOAD_ONLY_PLANES: u32 = WARPGROUP;
 

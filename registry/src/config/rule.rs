@@ -1,7 +1,9 @@
 //! One `[[rule]]`: the problems that it is for, and what it fixes or prefers for them.
 
 use serde::Deserialize;
-use tilefeed_core::{DType, Device, Flow, Problem, ReaderMode, StrategyPair, Swizzle};
+use tilefeed_core::{
+    DType, Device, Flow, MAX_SPLIT_K, MAX_STAGES, Problem, ReaderMode, StrategyPair, Swizzle,
+};
 use toml::Spanned;
 
 use super::values::{
@@ -32,10 +34,10 @@ pub(super) struct RuleTable {
     role: Option<RoleName>,
     engine: Option<EngineName>,
     tile: Option<TileSides>,
-    stages: Option<Within<2, 16>>,
+    stages: Option<Within<2, MAX_STAGES>>,
     flow: Option<PerOperand<Flow>>,
     swizzle: Option<Swizzle>,
-    split_k: Option<Within<1, 1024>>,
+    split_k: Option<Within<1, MAX_SPLIT_K>>,
     cluster: Option<Within<1, 2>>,
     bulk_store: Option<bool>,
     reader_mode: Option<ReaderMode>,

@@ -59,8 +59,12 @@ fn a_ragged_m_needs_few_kernels() {
             .unwrap()
             .id()
     };
-    let kernels: HashSet<_> = (1..=256).step_by(3).map(kernel).collect();
-    assert!(kernels.len() <= 8, "{} kernels for 86 sizes", kernels.len());
+    let kernels: HashSet<_> = (1..=256).map(kernel).collect();
+    assert!(
+        kernels.len() <= 8,
+        "{} kernels for 256 sizes",
+        kernels.len()
+    );
     // Neighbours that the same tiles cover are the same kernel.
     assert_eq!(kernel(1001), kernel(1002));
 }

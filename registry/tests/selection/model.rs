@@ -1,9 +1,11 @@
 //! What the cost model picks, where published results say what is right.
 
-use tilefeed::{Engine, Pins, Plan, Registry, Tile, ValidPlan};
+use std::sync::Arc;
+
+use tilefeed::{DType, Engine, Geometry, Layout, Pins, Plan, Registry, Shape, Tile, ValidPlan};
 use tilefeed_sim::Model;
 
-use crate::support::{device, odd_pitch, problem};
+use crate::support::{dense, device, odd_pitch, problem};
 
 fn pick(model: Model, words: &str) -> Plan {
     Registry::new()
@@ -86,6 +88,48 @@ fn an_odd_pitch_takes_only_its_own_operand_off_tma() {
 }
 
 #[test]
+fn a_quantized_weight_is_multiplied_on_tensor_cores_and_leaves_a_on_tma() {
+    for (words, n) in [("16x4096x4096 bf16 rc", 4096), ("16x256x768 bf16 rc", 256)] {
+        let mut matmul = dense(words).scale_b(Geometry::row_major(&[n], DType::F32));
+        matmul.b.dtype = DType::I8;
+        let (registry, problem) = (Registry::new().unwrap(), matmul.problem().unwrap());
+        let plan = registry.choose(&device(Model::H100), &problem).unwrap();
+        assert_eq!(
+            plan.strategy,
+            ["tma_partial", "sync_strided"].into(),
+            "{plan}"
+        );
+        assert_ne!(plan.engine, Engine::Unit, "{plan}");
+    }
+}
+
+#[test]
+fn a_single_wave_has_no_clusters() {
+    for words in ["1024x1024x1024 bf16 rc", "128x14336x4096 bf16 rc"] {
+        assert_eq!(pick(Model::H100, words).cluster, 1, "{words}");
+    }
+}
+
+#[test]
+fn a_software_driver_gets_the_least_work_and_not_the_most_cubes() {
+    let mut driver = Model::WebGpu.properties();
+    driver.identity.fingerprint = "spirv_65541_0".into();
+    let driver = Arc::new(driver).into();
+    let pick = |words| {
+        Registry::new()
+            .unwrap()
+            .choose(&driver, &problem(words))
+            .unwrap()
+    };
+    let (square, skinny) = (pick("8192x8192x512 f32 rc"), pick("8x65536x512 f32 rc"));
+    assert_eq!(
+        (square.tile.m, square.tile.n, square.split_k),
+        (128, 128, 1)
+    );
+    assert_eq!((skinny.tile.m, skinny.split_k), (16, 1));
+}
+
+#[test]
 fn cards_before_hopper_get_async_copies_and_mma() {
     for model in [Model::A100, Model::Rtx4090] {
         let plan = pick(model, "4096x4096x4096 bf16 rc");
@@ -141,6 +185,30 @@ fn the_choice_is_valid_and_heads_the_ranking_on_every_device() {
         assert!(costs.is_sorted(), "{words}");
         let repinned = registry.clone().pinned(Pins::from(plan));
         assert_eq!(repinned.candidates(device, &problem).len(), 1);
+    }
+}
+
+/// Choosing skips most plans by a bound on their cost; the full ranking skips none.
+#[test]
+fn no_bound_hides_the_best_plan() {
+    let registry = Registry::new().unwrap().allow_tf32(true);
+    let mut state = 1u64;
+    let mut below = |limit: u64| {
+        state = state
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1);
+        ((state >> 33) % limit) as usize
+    };
+    for device in Model::ALL.map(device).iter().cycle().take(120) {
+        let [m, n, k] = [(); 3].map(|()| (1 + below(24)) << below(10));
+        let (dtype, layout) = ([DType::F16, DType::F32][below(2)], Layout::ALL[below(4)]);
+        let problem = Shape::new(m, n, k).matmul(layout, dtype).problem().unwrap();
+        let best = registry.candidates(device, &problem)[0].plan;
+        assert_eq!(
+            registry.choose(device, &problem).unwrap(),
+            best,
+            "{m}x{n}x{k} {dtype} {layout}"
+        );
     }
 }
 

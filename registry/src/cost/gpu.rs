@@ -1,12 +1,11 @@
-//! Ranks valid plans without running them.
-//!
-//! The model counts clocks of one processor from published rates. It knows a strategy only by its
-//! signal, its tasks and its own hint. Its figures order plans; they are not predictions.
+//! The cost of a plan on a GPU, from published rates.
 
 use tilefeed_core::{
-    DType, Device, Engine, Flow, Loading, Plan, Problem, Side, Signal, Tasks, UNITS_PER_PLANE,
-    ValidPlan, View,
+    DType, Device, Engine, Flow, Loading, Plan, Problem, Side, Signal, UNITS_PER_PLANE, ValidPlan,
+    View,
 };
+
+use super::{instructions, steps, tasks, tiles};
 
 /// Clocks from a request to global memory until its data arrive, on a busy device.
 const LATENCY: f64 = 900.0;
@@ -22,7 +21,8 @@ const SCHEDULERS: f64 = 4.0;
 const HANDOVER: f64 = 40.0;
 
 /// A device's rates, for each processor and clock.
-pub(crate) struct Machine {
+#[derive(Clone, Copy)]
+pub(crate) struct Gpu {
     pub processors: u32,
     shared_bytes: f64,
     /// FLOP on 16-bit types.
@@ -35,7 +35,7 @@ pub(crate) struct Machine {
     mma_share: f64,
 }
 
-impl Machine {
+impl Gpu {
     pub fn of(device: &Device) -> Self {
         let (tensor_rate, f32_rate, f64_rate, memory_rate, mma_share) = match device.sm() {
             Some(90 | 100) => (4096.0, 256.0, 128.0, 14.0, 0.55),
@@ -54,17 +54,22 @@ impl Machine {
         }
     }
 
-    /// The cost of a whole problem.
     pub fn clocks(&self, problem: &Problem, plan: &Plan, valid: &ValidPlan) -> f64 {
         let processors = f64::from(self.processors);
-        let tiles = f64::from(valid.work_items().max(1)) * f64::from(plan.cluster);
+        let tiles = tiles(problem, plan);
         // The busiest processor sets the time, however empty the last wave is.
         let turns = (tiles / processors).ceil();
         let resident = self.resident(plan, valid).min(turns);
         let l2_rate = (L2_RATE.1 * processors / tiles.min(processors)).min(L2_RATE.0);
+        // In a single wave, multicast is known not to repay the cubes' waiting for each other.
+        let fetching = |side| {
+            let load = valid.loading(side);
+            let sharers = if turns > 1.0 { load.load.multicast } else { 1 };
+            fetched_bytes(problem, &load) / f64::from(sharers) / l2_rate
+        };
+        let fetching = fetching(Side::A) + fetching(Side::B);
 
-        let steps = f64::from(problem.k.div_ceil(plan.tile.k).div_ceil(plan.split_k));
-        let step = self.step(problem, plan, valid, resident, l2_rate);
+        let step = self.step(problem, plan, valid, resident, fetching);
         let out_size = if plan.split_k > 1 {
             problem.dtype.accumulator()
         } else {
@@ -86,7 +91,8 @@ impl Machine {
             turns / resident
         };
         let cluster_syncs = f64::from(plan.cluster - 1) * LATENCY;
-        let on_chip = turns * (steps * step + store) + fills * LATENCY + cluster_syncs;
+        let on_chip =
+            turns * (steps(problem, plan) * step + store) + fills * LATENCY + cluster_syncs;
 
         let traffic: f64 = [&problem.a, &problem.b, &problem.out]
             .into_iter()
@@ -112,14 +118,15 @@ impl Machine {
             .max(1.0)
     }
 
-    /// The processor's time for one step of one of its `resident` cubes.
+    /// The processor's time for one step of one of its `resident` cubes, of which `fetching`
+    /// is what L2 takes.
     fn step(
         &self,
         problem: &Problem,
         plan: &Plan,
         valid: &ValidPlan,
         resident: f64,
-        l2_rate: f64,
+        fetching: f64,
     ) -> f64 {
         let loads = Side::BOTH.map(|side| valid.loading(side));
         let total = |term: &dyn Fn(&Loading) -> f64| loads.iter().map(term).sum::<f64>();
@@ -132,29 +139,26 @@ impl Machine {
         let math = self.math(problem.dtype, plan) / busy_schedulers;
         let staged = total(&|load| f64::from(load.load.stage.bytes()));
         let shared = (staged + fragment_bytes(problem.dtype, plan, planes)) / SHARED_RATE;
-        let fetched = total(&|load| fetched_bytes(problem, load)) / l2_rate;
 
         // A plane issues an instruction every other clock at best, and waits out each round of
         // plain loads. Asynchronous ones are hidden by the depth of the ring.
         let issuing = |load: &Loading| 2.0 * tasks(load) * f64::from(load.cost);
-        let stalls = |load: &Loading| {
-            if load.signal == Signal::Stores {
-                LATENCY * (tasks(load) / 8.0).ceil()
-            } else {
-                0.0
-            }
+        let stalls = |load: &Loading| match load.signal {
+            Signal::Stores => LATENCY * (tasks(load) / 8.0).ceil(),
+            // Every unit arrives on the barrier, one after another.
+            Signal::Copies => f64::from(UNITS_PER_PLANE),
+            Signal::Bytes => 0.0,
         };
         let producing = in_flow(Flow::LoadOnly, &|load| issuing(load) + stalls(load));
         let interrupted = in_flow(Flow::Main, &|load| issuing(load) + stalls(load) + HANDOVER);
         let ahead = f64::from(plan.stages - 1);
-        let slots =
-            total(&|load| tasks(load) * f64::from(load.cost) * f64::from(load.planes)) / SCHEDULERS;
+        let slots = total(&instructions) / SCHEDULERS;
 
         let computing = math + slots + (interrupted + HANDOVER) / resident;
         overlapped([
             computing,
             shared,
-            fetched,
+            fetching,
             producing / resident,
             LATENCY / ahead / resident,
         ])
@@ -166,7 +170,9 @@ impl Machine {
             (Engine::Wgmma, _) => tensor_rate,
             (Engine::Mma, _) => tensor_rate * self.mma_share,
             (Engine::Unit, DType::F64) => self.f64_rate,
-            (Engine::Unit, _) => self.f32_rate,
+            (Engine::Unit, DType::F32) => self.f32_rate,
+            // Every element that is read has to be widened first.
+            (Engine::Unit, _) => self.f32_rate / 2.0,
         };
         2.0 * f64::from(plan.tile.m * plan.tile.n * plan.tile.k) / rate
     }
@@ -182,15 +188,7 @@ fn overlapped<const N: usize>(times: [f64; N]) -> f64 {
         .sqrt()
 }
 
-/// Tasks of the busiest unit.
-fn tasks(load: &Loading) -> f64 {
-    f64::from(match load.tasks {
-        Tasks::Leader(count) => count,
-        Tasks::Shared(pieces) => pieces.div_ceil(load.planes * UNITS_PER_PLANE),
-    })
-}
-
-/// Bytes of a stage that one cube takes from L2. What hangs over the edge is not read.
+/// Bytes of a stage that come from L2. What hangs over the edge is not read.
 fn fetched_bytes(problem: &Problem, load: &Loading) -> f64 {
     let load = load.load;
     let (outer, depth) = if load.k_major {
@@ -203,7 +201,7 @@ fn fetched_bytes(problem: &Problem, load: &Loading) -> f64 {
     } else {
         problem.n
     };
-    f64::from(outer.min(extent) * depth * load.dtype.size()) / f64::from(load.multicast)
+    f64::from(outer.min(extent) * depth * load.dtype.size())
 }
 
 /// Bytes that the engine reads from shared memory in a step.

@@ -1,0 +1,41 @@
+//! The cost of a plan on a driver that runs kernels on the CPU.
+//!
+//! A core runs one cube at a time and overlaps nothing, so there is no latency to hide and the cost
+//! is a plain sum of work. The two weights are fitted to Mesa's llvmpipe.
+
+use std::sync::LazyLock;
+
+use tilefeed_core::{Plan, Problem, Side, UNITS_PER_PLANE, ValidPlan};
+
+use super::{instructions, steps, tiles};
+
+/// One unit's instruction in a loading task, in multiply-adds.
+const LOADING: f64 = 10.0;
+/// Writing one element of the output, or reading one partial sum, in multiply-adds.
+const ELEMENT: f64 = 40.0;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Software {
+    pub cores: u32,
+}
+
+impl Software {
+    pub fn here() -> Self {
+        static CORES: LazyLock<u32> = LazyLock::new(|| {
+            std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
+        });
+        Self { cores: *CORES }
+    }
+
+    pub fn clocks(&self, problem: &Problem, plan: &Plan, valid: &ValidPlan) -> f64 {
+        let area = f64::from(plan.tile.m * plan.tile.n);
+        let loading: f64 = Side::BOTH
+            .iter()
+            .map(|&side| instructions(&valid.loading(side)))
+            .sum();
+        let step = area * f64::from(plan.tile.k) + LOADING * loading * f64::from(UNITS_PER_PLANE);
+        let passes = if plan.split_k > 1 { 2.0 } else { 1.0 };
+        let turns = (tiles(problem, plan) / f64::from(self.cores)).ceil();
+        turns * (steps(problem, plan) * step + passes * ELEMENT * area)
+    }
+}
