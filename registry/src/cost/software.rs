@@ -1,7 +1,7 @@
 //! The cost of a plan on a driver that runs kernels on the CPU.
 //!
 //! A core runs one cube at a time and overlaps nothing, so there is no latency to hide and the cost
-//! is a plain sum of work. The two weights are fitted to Mesa's llvmpipe.
+//! is a plain sum of work. The weights are fitted to Mesa's llvmpipe.
 
 use std::sync::LazyLock;
 
@@ -11,6 +11,8 @@ use super::{instructions, steps, tiles};
 
 /// One unit's instruction in a loading task, in multiply-adds.
 const LOADING: f64 = 10.0;
+/// Instructions that a load-only plane spends on a step beside its tasks.
+const WAITING: f64 = 4.0;
 /// Writing one element of the output, or reading one partial sum, in multiply-adds.
 const ELEMENT: f64 = 40.0;
 
@@ -33,7 +35,10 @@ impl Software {
             .iter()
             .map(|&side| instructions(&valid.loading(side)))
             .sum();
-        let step = area * f64::from(plan.tile.k) + LOADING * loading * f64::from(UNITS_PER_PLANE);
+        // Load-only planes hide nothing here, and still have to be taken through each step.
+        let waiting = WAITING * f64::from(valid.planes().load_only);
+        let step = area * f64::from(plan.tile.k)
+            + LOADING * (loading + waiting) * f64::from(UNITS_PER_PLANE);
         let passes = if plan.split_k > 1 { 2.0 } else { 1.0 };
         let turns = (tiles(problem, plan) / f64::from(self.cores)).ceil();
         turns * (steps(problem, plan) * step + passes * ELEMENT * area)

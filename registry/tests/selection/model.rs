@@ -127,6 +127,7 @@ fn a_software_driver_gets_the_least_work_and_not_the_most_cubes() {
         (128, 128, 1)
     );
     assert_eq!((skinny.tile.m, skinny.split_k), (16, 1));
+    assert_eq!([square.role, skinny.role], ["main_flow_only"; 2]);
 }
 
 #[test]
