@@ -134,6 +134,7 @@ impl Accumulator for UnitSums {
         let columns = comptime!(self.columns);
         let rounds = comptime!(self.rounds);
         let quads = columns.count / 4;
+        #[unroll(rounds == 1)]
         for round in part * rounds..(part + 1) * rounds {
             let a = fragment(a, self.row, round * rows.depth, rows);
             let b = fragment(b, self.column, round * rows.depth, columns);

@@ -23,8 +23,11 @@ pub struct Feeds {
     feeds: Sequence<Feed>,
     /// This plane's index in the flow's group.
     plane: u32,
+    /// How many planes load anything, and how many the group has.
     #[cube(comptime)]
     planes: u32,
+    #[cube(comptime)]
+    group: u32,
 }
 
 #[cube]
@@ -67,6 +70,11 @@ impl Feeds {
             feeds,
             plane,
             planes: spec.loading_planes(flow),
+            group: comptime!(if flow == Flow::Main {
+                spec.planes.compute
+            } else {
+                spec.planes.load_only
+            }),
         }
     }
 
@@ -78,7 +86,7 @@ impl Feeds {
     }
 
     pub fn wait_empty(&self, ring: &Ring, slot: &Slot) {
-        if self.plane < self.planes {
+        if self.is_among(self.planes) {
             ring.wait_empty(slot);
         }
     }
@@ -95,7 +103,7 @@ impl Feeds {
         #[unroll]
         for i in 0..self.feeds.len() {
             let feed = &self.feeds[i];
-            if self.plane < feed.feed.planes {
+            if self.is_among(feed.feed.planes) {
                 feed.run(ring, slot, step, part, parts);
             }
         }
@@ -105,9 +113,18 @@ impl Feeds {
         #[unroll]
         for i in 0..self.feeds.len() {
             let feed = &self.feeds[i];
-            if self.plane < feed.feed.planes {
+            if self.is_among(feed.feed.planes) {
                 ring.signal_full(slot, feed.crew.unit, feed.feed.signal, feed.feed.load.stage);
             }
+        }
+    }
+
+    /// Whether this plane is one of the group's first `planes`.
+    fn is_among(&self, #[comptime] planes: u32) -> bool {
+        if comptime!(planes == 0 || planes == self.group) {
+            comptime!(planes > 0).runtime()
+        } else {
+            self.plane < planes
         }
     }
 }

@@ -176,26 +176,30 @@ impl Pipeline {
                 spec,
             );
 
+            if load_only {
+                side_feeds.run(ring, 0u32, work.first_step, 0u32, 1u32);
+            } else {
+                main_feeds.run(ring, 0u32, work.first_step, 0u32, 1u32);
+            }
+            sync_cube();
+
             sums.clear();
-            // Round `step` loads that step and multiplies the one before it.
-            for step in work.first_step..work.end_step + 1 {
-                let loads = step < work.end_step;
-                let filling = step % 2;
+            for step in work.first_step..work.end_step {
+                let reading = (step - work.first_step) % 2;
+                let refill = step + 1 < work.end_step;
                 if load_only {
-                    if loads {
-                        side_feeds.run(ring, filling, step, 0u32, 1u32);
+                    if refill {
+                        side_feeds.run(ring, reading ^ 1, step + 1, 0u32, 1u32);
                     }
                 } else {
-                    let a = ring.stage(Side::A, filling ^ 1);
-                    let b = ring.stage(Side::B, filling ^ 1);
+                    let a = ring.stage(Side::A, reading);
+                    let b = ring.stage(Side::B, reading);
                     #[unroll]
                     for part in 0..parts {
-                        if loads {
-                            main_feeds.run(ring, filling, step, part, parts);
+                        if refill {
+                            main_feeds.run(ring, reading ^ 1, step + 1, part, parts);
                         }
-                        if step > work.first_step {
-                            sums.multiply(&a, &b, part);
-                        }
+                        sums.multiply(&a, &b, part);
                     }
                 }
                 sync_cube();
