@@ -194,6 +194,13 @@ fn stored_tiles() -> Vec<Case> {
         case("packed/a-batched")
             .batched(2, 1)
             .with(|it| it.a = tiled(&[2, 70, 136], [128, 16])),
+        // A stride that is never taken can be anything.
+        case("packed/one-tile-deep").with(|it| {
+            it.b = tiled(&[136, 200], [256, 64]);
+            it.b.tiles
+                .iter_mut()
+                .for_each(|tiles| tiles.strides[0] = usize::MAX);
+        }),
         case("packed/odd-tile").with(|it| it.b = tiled(&[200, 136], [5, 6]).transposed()),
     ]
 }

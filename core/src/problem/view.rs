@@ -41,19 +41,22 @@ impl View {
             .len()
             .checked_sub(geometry.shape.len())
             .ok_or_else(mismatch)?;
-        let empty = shape.contains(&0);
+        let (rank, empty) = (shape.len() - 2, shape.contains(&0));
         let stride = |dim: usize| match dim
             .checked_sub(missing)
             .map(|own| (geometry.shape[own], own))
         {
             Some((extent, _)) if extent != 1 && extent != shape[dim] => Err(mismatch()),
-            Some((_, own)) if geometry.tiles.is_some() && dim + 2 >= shape.len() => {
-                Ok(geometry.strides[own])
+            Some((_, own)) if dim >= rank && geometry.tiles.is_some() => {
+                let is_taken = !empty
+                    && geometry
+                        .tiles
+                        .is_some_and(|tiles| tiles.shape[dim - rank] > 1);
+                Ok(if is_taken { geometry.strides[own] } else { 0 })
             }
             Some((2.., own)) if !empty => Ok(geometry.strides[own]),
             _ => Ok(0),
         };
-        let rank = shape.len() - 2;
         Ok(Self {
             dtype: geometry.dtype,
             offset: geometry.offset,
@@ -64,7 +67,14 @@ impl View {
             batch: (0..rank)
                 .map(|dim| Ok((shape[dim] as u32, stride(dim)?)))
                 .collect::<Result<_, Error>>()?,
-            tiles: geometry.tiles,
+            tiles: geometry.tiles.map(|mut tiles| {
+                for axis in 0..2 {
+                    if empty || shape[rank + axis] <= tiles.shape[axis] {
+                        tiles.strides[axis] = 0;
+                    }
+                }
+                tiles
+            }),
         })
     }
 
