@@ -45,7 +45,8 @@ impl Device {
 
     /// Whether the device has Hopper's tensor memory accelerator.
     pub fn has_tma(&self) -> bool {
-        self.has_barriers() && self.properties.features.tma.contains(Tma::Base)
+        // Blackwell has one too, but its driver wants maps patched that CubeCL does not patch.
+        self.sm == Some(90) && self.properties.features.tma.contains(Tma::Base)
     }
 
     /// How many streaming multiprocessors the device has, where it says.
