@@ -1,5 +1,6 @@
 //! A tensor in host memory, and its copy on a device.
 
+use cubecl::bytes::Bytes;
 use cubecl::prelude::{Client, LaunchError};
 use cubecl::server::{Handle, ServerError};
 use rand::rngs::Xoshiro256PlusPlus;
@@ -174,17 +175,15 @@ impl HostMatrix {
             .position(|(after, before)| after != before)
     }
 
+    /// The memory padded for a device, which copies whole words and may not bind nothing.
+    fn words(&self) -> Bytes {
+        let padding = self.bytes.len().max(1).next_multiple_of(4) - self.bytes.len();
+        Bytes::from_bytes_vec([&self.bytes[..], &[0xFF; 4][..padding]].concat())
+    }
+
     /// Copies the tensor to a device.
     pub fn upload(&self, client: &Client) -> DeviceMatrix {
-        // Devices copy whole words, and may not bind nothing.
-        let handle = match self.bytes.len() {
-            length if length > 0 && length.is_multiple_of(4) => {
-                client.create_from_slice(&self.bytes)
-            }
-            length => {
-                client.create_from_slice(&[&self.bytes[..], &[0xFF; 4][length % 4..]].concat())
-            }
-        };
+        let handle = client.create(self.words());
         DeviceMatrix {
             handle,
             geometry: self.geometry.clone(),
@@ -213,6 +212,11 @@ impl DeviceMatrix {
     /// As an operand or an output.
     pub fn matrix(&self) -> Matrix {
         Matrix::with_geometry(&self.handle, self.geometry.clone())
+    }
+
+    /// Copies a tensor of the same geometry over this one, which clears any failure that it carries.
+    pub fn overwrite(&self, client: &Client, contents: &HostMatrix) {
+        client.write(&self.handle, contents.words());
     }
 
     /// Waits for all that writes the tensor, and copies it to the host.

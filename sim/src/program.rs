@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use cubecl_ir::settings::Dim3;
+use cubecl_ir::{attributes::BufferIOAttr, settings::Dim3};
 
 use crate::{
     lanes::{Reg, Row},
@@ -46,15 +46,9 @@ pub struct Program {
     pub cluster_dim: Dim3,
     pub shared: Vec<SharedAllocation>,
     /// What the kernel does with each of its buffers and tensor maps.
-    pub arguments: Vec<Usage>,
+    pub arguments: Vec<BufferIOAttr>,
     /// Source lines. The first is empty, and stands for none.
     pub sites: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Usage {
-    pub read: bool,
-    pub written: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -183,3 +183,27 @@ fn a_role_rule_runs_only_where_its_groups_suit_the_engine() {
         matches!(outcome(Engine::Wgmma), Outcome::Declined(why) if why.contains("splits a warpgroup"))
     );
 }
+
+#[test]
+fn a_failure_reaches_the_next_output_and_no_operand_beside_it() {
+    let (client, registry) = (Model::H100.client(), Registry::new().unwrap());
+    let square = Geometry::row_major(&[64, 64], DType::F16);
+    let launch = |strategy: &'static str, [a, b, out]: [&DeviceMatrix; 3]| {
+        let case = Case::new("", [64; 3], DType::F16, "rr")
+            .pin(|pins| pins.strategy = Some(strategy.into()));
+        let matmul = Matmul::new(a.matrix(), b.matrix(), out.matrix());
+        case.registry(&registry).launch(&client, &matmul).unwrap();
+    };
+    for strategy in ["tma_partial", "async_barrier", "sync_strided"] {
+        let [good, failed, out] = [1, 2, 3]
+            .map(|seed| tilefeed::host::HostMatrix::integers(square.clone(), seed).upload(&client));
+        launch("broken", [&good, &good, &failed]);
+        launch(strategy, [&failed, &good, &out]);
+        assert!(
+            out.download(&client).is_err() && good.download(&client).is_ok(),
+            "{strategy}"
+        );
+        launch(strategy, [&good, &good, &out]);
+        assert!(out.download(&client).is_ok(), "{strategy} cannot try again");
+    }
+}

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use cubecl::prelude::*;
 use cubecl::server::CubeDim;
 
+use super::effects;
 use super::types::Types;
 
 /// A struct of kernel arguments that knows its kernel.
@@ -40,7 +41,7 @@ impl<P: Program> Launch<P> {
         settings.cluster_dim = (grid.cluster > 1).then(|| dim(grid.cluster));
         let mut launcher = KernelLauncher::new(settings.clone());
         launcher.with_scope(|scope| types.register(scope));
-        // `Writer` declares the output; all else must stay readable after a failed launch.
+        // What counts if the kernel does not compile. `Output` declares itself.
         launcher.declare_io(BufferIOAttr::ReadOnly);
         let entry = Entry {
             identity: (types, P::register(arguments, &mut launcher)),
@@ -101,6 +102,7 @@ impl<P: Program> CubeKernel for Entry<P> {
         types.register(&builder.scope);
         let mut arguments = P::expand(arguments, &mut builder);
         P::body(&builder.scope, &mut arguments);
+        effects::narrow(&builder.scope);
         builder.build()
     }
 }

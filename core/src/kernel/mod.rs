@@ -2,6 +2,7 @@
 
 pub mod addressing;
 pub mod bulk_store;
+mod effects;
 mod entry;
 mod feed;
 pub mod labels;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cubecl::prelude::Client;
 use tilefeed_core::{Geometry, Matmul, Problem};
-use tilefeed_host::{Coverage, DeviceMatrix, HostMatrix, Reference, Tolerance};
+use tilefeed_host::{Coverage, HostMatrix, Reference, Tolerance};
 
 use super::contender::Run;
 use super::{Buffers, Contender, Failure};
@@ -42,6 +42,8 @@ pub struct Workload {
     uniform: Reference,
     /// The rounding bound grows with K until it would pass a lost stage. These sums are exact.
     integers: (Buffers, Reference),
+    /// What the integer set and the uniform sets were filled from.
+    originals: [Matmul<HostMatrix>; 2],
 }
 
 impl Workload {
@@ -79,13 +81,13 @@ impl Workload {
             });
             let reference = Reference::new(&host.map(|matrix| matrix), coverage)?;
             let sets = (0..sets).map(|_| host.map(|matrix| matrix.upload(client)));
-            Ok::<_, TensorError>((sets.collect::<Vec<_>>(), reference))
+            Ok::<_, TensorError>((sets.collect::<Vec<_>>(), reference, host))
         };
 
         let mut whole = matmul.clone();
         (whole.alpha, whole.beta) = (1.0, f64::from(matmul.beta != 0.0));
-        let (mut integers, exact) = prepare(&whole, HostMatrix::integers, 1)?;
-        let (sets, uniform) = prepare(matmul, HostMatrix::random, sets)?;
+        let (mut integers, exact, whole) = prepare(&whole, HostMatrix::integers, 1)?;
+        let (sets, uniform, random) = prepare(matmul, HostMatrix::random, sets)?;
         Ok(Self {
             client: client.clone(),
             problem,
@@ -93,6 +95,7 @@ impl Workload {
             next: 0,
             uniform,
             integers: (integers.remove(0), exact),
+            originals: [whole, random],
         })
     }
 
@@ -134,8 +137,10 @@ impl Workload {
         buffers.out = HostMatrix::poisoned(inputs.out.geometry.clone(), 0).upload(client);
         // The contender may be on another stream than the uploads.
         cubecl::future::block_on(client.sync()).map_err(Failure::failed)?;
-        let run = contender.run(client, &[&buffers], Duration::ZERO)?;
-        let out = buffers.out.download(client).map_err(Failure::failed)?;
+        let run = contender.run(client, &[&buffers], Duration::ZERO);
+        let run = run.inspect_err(|failure| self.recover_from(failure))?;
+        let out = buffers.out.download(client).map_err(Failure::failed);
+        let out = out.inspect_err(|failure| self.recover_from(failure))?;
         let verdict = reference.check(&out, tolerance);
         if verdict.wrong > 0 {
             return Err(Failure::Wrong(verdict.to_string()));
@@ -162,13 +167,26 @@ impl Workload {
         let sets: Vec<_> = sets.take(launches as usize).collect();
         self.next = (self.next + sets.len()) % self.sets.len();
         let run = contender.run(&self.client, &sets, head_start);
-        if run.is_err() {
-            // An output keeps its error, and would hand it to the next contender.
-            for set in &mut self.sets {
-                set.out = DeviceMatrix::empty(&self.client, set.out.geometry.clone());
+        run.inspect_err(|failure| self.recover_from(failure))
+    }
+
+    /// Writes the buffers again. A failed launch leaves its error on its output, and on any operand
+    /// behind a tensor map if it did not compile; the next contender would inherit it.
+    fn recover_from(&self, failure: &Failure) {
+        if !matches!(failure, Failure::Failed(_)) {
+            return;
+        }
+        let [whole, random] = &self.originals;
+        let sets = self.sets.iter().map(|set| (set, random));
+        for (set, original) in sets.chain([(&self.integers.0, whole)]) {
+            for (matrix, original) in [
+                (&set.a, &original.a),
+                (&set.b, &original.b),
+                (&set.out, &original.out),
+            ] {
+                matrix.overwrite(&self.client, original);
             }
         }
-        run
     }
 }
 

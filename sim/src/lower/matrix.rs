@@ -34,9 +34,7 @@ impl Lowering<'_> {
             "load" => {
                 let layout = self.view::<LoadOp>(node).layout(ctx).0;
                 let fragment = self.fragment(operands[0], layout)?;
-                let space = self
-                    .space(operands[1], false)?
-                    .ok_or_else(|| self.unknown())?;
+                let space = self.space(operands[1])?.ok_or_else(|| self.unknown())?;
                 let ins = [self.arg(node, 1)?, vec![self.word(node, 2)?]].concat();
                 let count = self.pointee(operands[0])?.cells();
                 let op = Op::Matrix(MatrixOp::LoadFragment(space, fragment));
@@ -46,9 +44,7 @@ impl Lowering<'_> {
             "store" => {
                 let layout = self.view::<StoreOp>(node).layout(ctx).0;
                 let fragment = self.fragment(operands[0], layout)?;
-                let space = self
-                    .space(operands[1], true)?
-                    .ok_or_else(|| self.unknown())?;
+                let space = self.space(operands[1])?.ok_or_else(|| self.unknown())?;
                 let ins = [
                     self.arg(node, 1)?,
                     vec![self.word(node, 2)?],

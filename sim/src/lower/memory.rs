@@ -69,7 +69,6 @@ impl Lowering<'_> {
                 vec![self.b.constant(position), self.b.constant(TENSOR_MAP_TAG)]
             };
             self.values.insert(argument, cells);
-            self.arguments.push(Usage::default());
         }
     }
 
@@ -84,28 +83,13 @@ impl Lowering<'_> {
         self.shape(self.pointer_type(pointer)?.inner)
     }
 
-    /// The space of a pointer that is read or `written` through; `None` for a local one.
-    pub(super) fn space(&mut self, pointer: Value, written: bool) -> Result<Option<Space>> {
+    /// The space of a pointer; `None` for a local one.
+    pub(super) fn space(&self, pointer: Value) -> Result<Option<Space>> {
         Ok(match self.pointer_type(pointer)?.address_space {
             AddressSpace::Local => None,
             AddressSpace::Shared => Some(Space::Shared),
-            AddressSpace::Global(buffer) => {
-                if let Some(usage) = self.arguments.get_mut(buffer) {
-                    *(if written {
-                        &mut usage.written
-                    } else {
-                        &mut usage.read
-                    }) = true;
-                }
-                Some(Space::Global)
-            }
+            AddressSpace::Global(_) => Some(Space::Global),
         })
-    }
-
-    /// Counts a buffer as read if `value` points into one and escapes our sight.
-    pub(super) fn note_read(&mut self, value: Value) {
-        // Only pointers have a space, and other values need no note.
-        let _ = self.space(value, false);
     }
 
     pub(super) fn memory(&mut self, node: &Node) -> Result<Vec<Reg>> {
@@ -210,7 +194,7 @@ impl Lowering<'_> {
 
     /// Loads from `address`, which is in the space of `pointer`.
     fn load_at(&mut self, pointer: Value, address: &[Reg], shape: Shape) -> Result<Vec<Reg>> {
-        if let Some(space) = self.space(pointer, false)? {
+        if let Some(space) = self.space(pointer)? {
             let cell_size = shape.scalar.cell_size() as u8;
             return Ok(self
                 .b
@@ -236,7 +220,7 @@ impl Lowering<'_> {
         if value.len() != shape.cells() {
             return Err(self.illegal("the value does not have its pointer's type"));
         }
-        if let Some(space) = self.space(pointer, true)? {
+        if let Some(space) = self.space(pointer)? {
             let cell_size = shape.scalar.cell_size() as u8;
             self.b.emit(
                 Op::Store { space, cell_size },
@@ -300,8 +284,7 @@ impl Lowering<'_> {
                 vec![self.arg(node, 1)?],
             ),
         };
-        self.note_read(pointer);
-        let space = self.space(pointer, combine != Combine::Keep)?;
+        let space = self.space(pointer)?;
         let op = Op::Atomic(space.ok_or_else(|| self.unknown())?, shape.scalar, combine);
         let (mut old, width) = (Vec::new(), shape.scalar.cells());
         for element in 0..shape.count {

@@ -1,4 +1,4 @@
-//! From CubeCL's IR to a [`Program`], in one walk and with none of CubeCL's passes.
+//! From CubeCL's IR to a [`Program`], in one walk and with none of CubeCL's rewrites.
 //!
 //! Every IR value becomes a list of 32-bit cells, so vectors, slices and pointers cost nothing to
 //! take apart or put together. Each submodule handles a family of operations.
@@ -20,10 +20,13 @@ use std::collections::HashMap;
 
 use cubecl_ir::{
     DeviceProperties,
+    attributes::{BufferIOAttr, buffer_io_by_position},
     dialect::{OperationPtrExt, general::CommentOp},
     metadata::Info,
+    prelude::{AnalysisManager, Pass},
     settings::{Dim3, KernelSettings},
 };
+use cubecl_opt::passes::annotate_buffer_visibility::AnnotateGlobalVisibilityPass;
 use cubecl_server::kernel::KernelDefinition;
 use pliron::{
     basic_block::BasicBlock,
@@ -41,7 +44,7 @@ use crate::{
     Fault, Model,
     fault::fault,
     lanes::Reg,
-    program::{Program, SharedAllocation, Site, Usage},
+    program::{Program, SharedAllocation, Site},
     scalar::Scalar,
 };
 
@@ -64,7 +67,6 @@ struct Lowering<'a> {
     /// What comments have said of the next shared allocation.
     next_name: Option<String>,
     next_stages: Option<u32>,
-    arguments: Vec<Usage>,
     sites: Vec<String>,
     ptx: Scopes,
     /// The instruction being lowered, for reports.
@@ -82,6 +84,7 @@ struct Node<'a> {
 
 /// Decodes a kernel for `model`, whose properties are `device`.
 pub fn lower(kernel: KernelDefinition, model: Model, device: &DeviceProperties) -> Result<Program> {
+    let arguments = buffer_io(&kernel)?;
     let (settings, ctx) = (&kernel.settings, kernel.body.ctx());
     if !device.supports_address(settings.address_type) {
         return Err(fault!(
@@ -107,7 +110,6 @@ pub fn lower(kernel: KernelDefinition, model: Model, device: &DeviceProperties) 
         shared_index: HashMap::new(),
         next_name: None,
         next_stages: None,
-        arguments: Vec::new(),
         sites: vec![String::new()],
         ptx: Scopes::default(),
         current: String::new(),
@@ -131,9 +133,23 @@ pub fn lower(kernel: KernelDefinition, model: Model, device: &DeviceProperties) 
         cube_dim: settings.cube_dim,
         cluster_dim: settings.cluster_dim.unwrap_or(Dim3::new_single()),
         shared: lowering.shared,
-        arguments: lowering.arguments,
+        arguments,
         sites: lowering.sites,
     })
+}
+
+/// What the kernel does with each buffer, as CubeCL works it out for a real device. That decides
+/// what a failed launch taints.
+fn buffer_io(kernel: &KernelDefinition) -> Result<Vec<BufferIOAttr>> {
+    let (body, mut analyses) = (&kernel.body, AnalysisManager::default());
+    AnnotateGlobalVisibilityPass
+        .run(
+            body.state().module.get_operation(),
+            body.ctx_mut(),
+            &mut analyses,
+        )
+        .map_err(|error| fault!(Unsupported, "CubeCL cannot analyse the kernel: {error}"))?;
+    Ok(buffer_io_by_position(body.ctx(), body.state().entry_func))
 }
 
 impl Lowering<'_> {

@@ -113,7 +113,7 @@ impl Lowering<'_> {
 
     /// The global source at operand `first`, and the shared destination after it.
     fn copy_ends(&mut self, node: &Node, first: usize) -> Result<(Vec<Reg>, Reg)> {
-        if self.space(node.operands[first], false)? != Some(Space::Global) {
+        if self.space(node.operands[first])? != Some(Space::Global) {
             return Err(self.illegal("it must copy from global memory"));
         }
         Ok((
@@ -149,7 +149,6 @@ impl Lowering<'_> {
         };
         if !ins.is_empty() {
             let (map, is_store) = (self.arg(node, 1)?, node.name == "store");
-            self.note_tensor_map(&map, is_store);
             ins.extend(map);
             // CubeCL lists the outermost coordinate first, and PTX the innermost.
             for index in (if is_store { 2 } else { 3 }..node.operands.len()).rev() {
@@ -158,20 +157,6 @@ impl Lowering<'_> {
         }
         self.b.emit(Op::Copy(op), &[], &ins);
         Ok(())
-    }
-
-    /// Records that the tensor behind the map at `address` is read or `written`.
-    pub(super) fn note_tensor_map(&mut self, address: &[Reg], written: bool) {
-        let known = self.b.known(address[0]);
-        for (position, usage) in (0..).zip(&mut self.arguments) {
-            if known.is_none_or(|known| known == position) {
-                *(if written {
-                    &mut usage.written
-                } else {
-                    &mut usage.read
-                }) = true;
-            }
-        }
     }
 
     /// The addresses that `cubecl_cpp::cuda::ptx` gives to inline PTX.

@@ -128,9 +128,6 @@ impl Lowering<'_> {
             {
                 return Err(self.unsupported());
             }
-            if !result.is_some_and(|result| result.is_ptr(self.ctx)) {
-                self.note_read(source);
-            }
         }
         let cells = self.arg(node, 0)?;
         Ok(self

@@ -6,7 +6,7 @@ use cubecl_core::CompilationError;
 use cubecl_environment::{backtrace::BackTrace, stream::StreamId};
 use cubecl_server::{
     dry_run::LaunchMode,
-    kernel::{BufferIOAttr, CubeKernel, define_kernel},
+    kernel::{CubeKernel, define_kernel},
     memory_management::Skipped,
     server::{BufferBinding, CubeCount, KernelArguments, KernelResource, LaunchError, ServerError},
 };
@@ -17,7 +17,7 @@ use crate::{
     fault::fault,
     launch::{Argument, Launch, check_resources, guarded},
     lower::lower,
-    program::{Program, Usage},
+    program::Program,
     tensor_map::TensorMap,
     watch,
 };
@@ -26,24 +26,6 @@ enum Ran {
     /// The grid was empty, so the outputs are as they were.
     Nothing,
     Kernel,
-}
-
-/// What a kernel does with its buffers, which decides what its failure taints.
-fn buffer_io(program: &Program, arguments: &KernelArguments) -> Vec<BufferIOAttr> {
-    let io = |(index, usage): (usize, &Usage)| match (usage.read, usage.written) {
-        (true, true) => BufferIOAttr::ReadWrite,
-        (true, false) => BufferIOAttr::ReadOnly,
-        (false, false)
-            if arguments
-                .declared_io
-                .get(index)
-                .is_some_and(|io| !io.is_writable()) =>
-        {
-            BufferIOAttr::Dead
-        }
-        (false, _) => BufferIOAttr::WriteOnly,
-    };
-    program.arguments.iter().enumerate().map(io).collect()
 }
 
 impl SimServer {
@@ -63,7 +45,7 @@ impl SimServer {
         let io = program
             .as_ref()
             .ok()
-            .map(|program| buffer_io(program, arguments));
+            .map(|program| program.arguments.clone());
         let outputs = || arguments.buffers_written(io.as_deref());
         let failed = |input: &BufferBinding| Some((self.failure(input)?, input.memory.id()));
         let failed_input = arguments.buffers_read(io.as_deref()).find_map(failed);

@@ -104,12 +104,12 @@ impl Lowering<'_> {
                     self.shared_operand(barrier)?,
                     mask,
                 ];
-                ins.extend(self.tensor_operand(tensor, rank, false)?);
+                ins.extend(self.tensor_operand(tensor, rank)?);
                 (CopyOp::TensorLoad { multicast }, ins)
             }
             (["tensor", rank, "global", "shared", "bulk_group"], [tensor, from]) => {
                 let mut ins = vec![self.shared_operand(from)?];
-                ins.extend(self.tensor_operand(tensor, rank, true)?);
+                ins.extend(self.tensor_operand(tensor, rank)?);
                 (CopyOp::TensorStore { add }, ins)
             }
             _ => return Err(self.unknown()),
@@ -119,7 +119,7 @@ impl Lowering<'_> {
     }
 
     /// The cells of `[map, {coordinates}]`.
-    fn tensor_operand(&mut self, operand: &Operand, rank: &str, written: bool) -> Result<Vec<Reg>> {
+    fn tensor_operand(&mut self, operand: &Operand, rank: &str) -> Result<Vec<Reg>> {
         let Operand::Address {
             coordinates: Some(coordinates),
             ..
@@ -132,7 +132,6 @@ impl Lowering<'_> {
             return Err(self.illegal("it needs one 32-bit coordinate for each dimension"));
         }
         let map = self.global_operand(operand)?;
-        self.note_tensor_map(&map, written);
         Ok([map, coordinates].concat())
     }
 }

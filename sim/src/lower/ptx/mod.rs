@@ -125,7 +125,7 @@ impl Lowering<'_> {
             self.ptx.bound.push(variables);
         }
         for &input in &node.operands {
-            if input.is_ptr(self.ctx) && self.space(input, false)?.is_none() {
+            if input.is_ptr(self.ctx) && self.space(input)?.is_none() {
                 let why = "an input is a `let mut` variable, which reaches PTX as its address";
                 return Err(fault!(IllegalInstruction, "`{text}`: {why}"));
             }

@@ -1,0 +1,54 @@
+//! Tells CubeCL which of a kernel's arguments are only read.
+//!
+//! CubeCL takes every tensor map for an output, and so every buffer of a kernel with inline PTX in
+//! it. A launch that the driver refused would then mark the caller's operands as lost.
+
+use cubecl::ir::AddressSpace;
+use cubecl::ir::attributes::{ATTR_BUFFER_IO, ATTR_TENSOR_MAP_BINDING, FuncInterface};
+use cubecl::ir::dialect::{
+    BlockPtrExt, InlineAsmOp, MemoryClobbers, OperationPtrExt, tma::TmaStoreOp,
+};
+use cubecl::ir::interfaces::TypedExt;
+use cubecl::ir::prelude::*;
+use cubecl::prelude::{BufferIOAttr, Scope};
+
+/// Narrows the effects of an expanded kernel. It relies on no inline PTX, the pipeline's or a
+/// loader's, writing global memory. The C++ compiler still sees a full memory clobber.
+pub fn narrow(scope: &Scope) {
+    let (ctx, function) = (scope.ctx(), scope.state().entry_func);
+    let root = function.get_operation();
+
+    visit_all_ops_of_type::<InlineAsmOp, _>(ctx, &mut (), root, |ctx, (), asm| {
+        if *asm.memory_clobbers(ctx) == MemoryClobbers::ReadWrite {
+            let on_chip = vec![AddressSpace::Shared, AddressSpace::Local];
+            let has_pointer = asm.inputs(ctx).iter().any(|input| input.is_ptr(ctx));
+            let global = has_pointer.then_some(AddressSpace::Global(0));
+            let reads: Vec<_> = on_chip.iter().copied().chain(global).collect();
+            let clobbers = MemoryClobbers::Explicit {
+                reads_spaces: reads.into(),
+                writes_spaces: on_chip.into(),
+            };
+            asm.set_attr_cube_asm_memory_clobbers(ctx, clobbers.into());
+        }
+    });
+
+    let mut stored_to = Vec::new();
+    visit_all_ops_of_type::<TmaStoreOp, _>(ctx, &mut stored_to, root, |ctx, stored_to, store| {
+        stored_to.extend(store.get_operation().operands(ctx));
+    });
+    for (position, argument) in function
+        .get_entry_block(ctx)
+        .arguments(ctx)
+        .into_iter()
+        .enumerate()
+    {
+        if function.has_arg_attr(ctx, position, &ATTR_TENSOR_MAP_BINDING) {
+            let io = if stored_to.contains(&argument) {
+                BufferIOAttr::WriteOnly
+            } else {
+                BufferIOAttr::ReadOnly
+            };
+            function.set_arg_attr(ctx, position, &ATTR_BUFFER_IO, Box::new(io));
+        }
+    }
+}
