@@ -7,8 +7,9 @@ use std::sync::Arc;
 use cubecl::prelude::*;
 use cubecl::server::CubeDim;
 
-use super::effects;
 use super::types::Types;
+use super::{effects, launch_bounds};
+use crate::Device;
 
 /// A struct of kernel arguments that knows its kernel.
 pub trait Program: LaunchArg {
@@ -103,6 +104,9 @@ impl<P: Program> CubeKernel for Entry<P> {
         let mut arguments = P::expand(arguments, &mut builder);
         P::body(&builder.scope, &mut arguments);
         effects::narrow(&builder.scope);
+        if Device::from(self.device.clone()).sm().is_some() {
+            launch_bounds::set(&builder.scope);
+        }
         builder.build()
     }
 }

@@ -7,6 +7,7 @@ mod entry;
 mod feed;
 pub mod labels;
 mod launch;
+mod launch_bounds;
 mod pipeline;
 pub mod ptx;
 mod reduce;
