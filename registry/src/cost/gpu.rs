@@ -136,7 +136,7 @@ impl Gpu {
 
         let planes = f64::from(valid.planes().compute);
         let busy_schedulers = (planes * resident / SCHEDULERS).min(1.0);
-        let math = self.math(problem.dtype, plan) / busy_schedulers;
+        let math = self.math(problem.dtype, plan, planes) / busy_schedulers;
         let staged = total(&|load| f64::from(load.load.stage.bytes()));
         let shared = (staged + fragment_bytes(problem.dtype, plan, planes)) / SHARED_RATE;
 
@@ -164,17 +164,24 @@ impl Gpu {
         ])
     }
 
-    fn math(&self, dtype: DType, plan: &Plan) -> f64 {
+    fn math(&self, dtype: DType, plan: &Plan, planes: f64) -> f64 {
         let tensor_rate = self.tensor_rate * 2.0 / f64::from(dtype.size());
         let rate = match (plan.engine, dtype) {
             (Engine::Wgmma, _) => tensor_rate,
             (Engine::Mma, _) => tensor_rate * self.mma_share,
             (Engine::Unit, DType::F64) => self.f64_rate,
-            (Engine::Unit, DType::F32) => self.f32_rate,
-            // Every element that is read has to be widened first.
-            (Engine::Unit, _) => self.f32_rate / 2.0,
+            (Engine::Unit, _) => self.f32_rate,
         };
-        2.0 * f64::from(plan.tile.m * plan.tile.n * plan.tile.k) / rate
+        let sums = f64::from(plan.tile.m * plan.tile.n);
+        // A unit's reads, and the widening of 16-bit elements, take issue slots from its multiplies.
+        // The smaller its register tile, the more of them there are to each.
+        let slots_an_element = match (plan.engine, dtype.size()) {
+            (Engine::Unit, 2) => 4.0,
+            (Engine::Unit, _) => 0.5,
+            _ => 0.0,
+        };
+        let elements_a_sum = 2.0 * (planes * f64::from(UNITS_PER_PLANE) / sums).sqrt();
+        2.0 * sums * f64::from(plan.tile.k) / rate * (1.0 + slots_an_element * elements_a_sum)
     }
 }
 
