@@ -6,7 +6,7 @@ use cubecl_core::CompilationError;
 use cubecl_environment::{backtrace::BackTrace, stream::StreamId};
 use cubecl_server::{
     dry_run::LaunchMode,
-    kernel::{CubeKernel, define_kernel},
+    kernel::{BufferIOAttr, CubeKernel, define_kernel},
     memory_management::Skipped,
     server::{BufferBinding, CubeCount, KernelArguments, KernelResource, LaunchError, ServerError},
 };
@@ -28,6 +28,18 @@ enum Ran {
     Kernel,
 }
 
+/// What a kernel does with its buffers. An output that it never touches still counts as one, so
+/// that a fault has somewhere to be reported.
+fn buffer_io(program: &Program, arguments: &KernelArguments) -> Vec<BufferIOAttr> {
+    let io = |(index, &io): (usize, &BufferIOAttr)| match arguments.declared_io.get(index) {
+        Some(declared) if io == BufferIOAttr::Dead && declared.is_writable() => {
+            BufferIOAttr::WriteOnly
+        }
+        _ => io,
+    };
+    program.arguments.iter().enumerate().map(io).collect()
+}
+
 impl SimServer {
     /// Runs a kernel, and leaves any failure on the buffers that it was to write.
     pub(super) fn dispatch(
@@ -45,7 +57,7 @@ impl SimServer {
         let io = program
             .as_ref()
             .ok()
-            .map(|program| program.arguments.clone());
+            .map(|program| buffer_io(program, arguments));
         let outputs = || arguments.buffers_written(io.as_deref());
         let failed = |input: &BufferBinding| Some((self.failure(input)?, input.memory.id()));
         let failed_input = arguments.buffers_read(io.as_deref()).find_map(failed);

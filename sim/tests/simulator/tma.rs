@@ -165,9 +165,9 @@ fn a_tf32_map_rounds_to_even_and_an_f32_map_does_not() {
 #[test]
 fn maps_that_the_driver_refuses() {
     let bench = Bench::h100();
-    let tensor = numbered(&bench, 1024);
+    // A tensor for each: CubeCL takes a tensor map for an output, so a fault stays on it.
     let map = |shape: &[usize], strides: &[usize], tile: &[usize]| {
-        tensor.map(word(), shape, strides, tile)
+        numbered(&bench, 1024).map(word(), shape, strides, tile)
     };
     let mut shifted = numbered(&bench, 1024);
     shifted.handle = shifted.handle.offset_start(8);
@@ -216,8 +216,7 @@ fn maps_that_the_driver_refuses() {
 #[test]
 fn loads_that_break_a_rule_of_the_instruction() {
     let bench = Bench::h100();
-    let tensor = numbered(&bench, 32);
-    let map = |rows| tensor.map(word(), &[rows, 8], &[8, 1], &[1, 4]);
+    let map = |rows| numbered(&bench, 32).map(word(), &[rows, 8], &[8, 1], &[1, 4]);
     let fault = |map, offset, origin: &[i32], kind, phrase| {
         bench.assert_fault(&load_box(&bench, map, 4, offset, origin), kind, &[phrase]);
     };
