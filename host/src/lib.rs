@@ -2,6 +2,7 @@
 
 mod element;
 mod matrix;
+mod product;
 mod reference;
 
 pub use element::{decode, encode, round};

@@ -99,15 +99,8 @@ impl HostMatrix {
         self
     }
 
-    /// The same values, rounded to another type and laid out another way.
-    ///
-    /// # Panics
-    /// If the shapes differ.
-    pub fn relaid(&self, geometry: Geometry) -> Self {
-        assert_eq!(
-            self.geometry.shape, geometry.shape,
-            "relaying keeps the shape"
-        );
+    /// The same values, in another geometry of the same shape.
+    fn relaid(&self, geometry: Geometry) -> Self {
         let mut relaid = Self::poisoned(geometry, 0);
         let (from, to) = (&self.geometry, &relaid.geometry);
         let (from_columns, to_columns) = (column_offsets(from), column_offsets(to));
@@ -144,11 +137,6 @@ impl HostMatrix {
     /// The memory.
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
-    }
-
-    /// The memory, without a copy.
-    pub fn into_bytes(self) -> Vec<u8> {
-        self.bytes
     }
 
     /// The element at `index`.

@@ -1,13 +1,14 @@
-//! The product in f64, and how far from it a right result can be.
+//! How far from the exact product a right result can be.
 
 use std::fmt;
 
 use rayon::prelude::*;
-use tilefeed_core::{DType, Error, Matmul};
+use tilefeed_core::{Error, Matmul};
 
 use crate::HostMatrix;
 use crate::element::{round, rounding_error};
 use crate::matrix::unravel;
+use crate::product::{Sum, products};
 
 /// Which elements of the output are checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -211,147 +212,6 @@ impl Reference {
     }
 }
 
-/// An element of the product, with the two sizes that its error scales with.
-#[derive(Clone, Copy, Debug, Default)]
-struct Sum {
-    value: f64,
-    /// The sum of the products' magnitudes.
-    magnitude: f64,
-    /// No partial sum is larger.
-    reach: f64,
-}
-
-/// The elements of one batch where `rows` and `columns` meet.
-fn products(
-    matmul: &Matmul<&HostMatrix>,
-    batch: &[usize],
-    [rows, columns]: [&[usize]; 2],
-    k: usize,
-    dtype: DType,
-) -> Vec<Sum> {
-    /// Rows that share each column of B while it is in cache.
-    const BLOCK: usize = 8;
-    let a = Lines {
-        matrix: matmul.a,
-        scale: matmul.scale_a,
-        batch,
-        are_rows: true,
-    };
-    let b = Lines {
-        matrix: matmul.b,
-        scale: matmul.scale_b,
-        batch,
-        are_rows: false,
-    };
-    let b_columns: Vec<_> = columns
-        .par_iter()
-        .map(|&column| b.line(column, k, dtype))
-        .collect();
-    let mut sums = vec![Sum::default(); rows.len() * columns.len()];
-    sums.par_chunks_mut(BLOCK * columns.len())
-        .zip(rows.par_chunks(BLOCK))
-        .for_each(|(sums, rows)| {
-            let a_rows: Vec<_> = rows.iter().map(|&row| a.line(row, k, dtype)).collect();
-            let mut index = [batch, &[0, 0]].concat();
-            for (j, b_column) in b_columns.iter().enumerate() {
-                for (i, a_row) in a_rows.iter().enumerate() {
-                    index[batch.len()..].copy_from_slice(&[rows[i], columns[j]]);
-                    let term = |matrix: Option<&HostMatrix>| {
-                        matrix.map_or(0.0, |matrix| broadcast(matrix, &index))
-                    };
-                    let c = matmul.beta * term(matmul.c.filter(|_| matmul.beta != 0.0));
-                    let (bias, alpha, dot) =
-                        (term(matmul.bias), matmul.alpha, dot(a_row, b_column));
-                    sums[i * columns.len() + j] = Sum {
-                        value: alpha * dot.value + c + bias,
-                        magnitude: alpha.abs() * dot.magnitude,
-                        reach: alpha.abs() * dot.reach + c.abs() + bias.abs(),
-                    };
-                }
-            }
-        });
-    sums
-}
-
-/// One batch of an operand, as A's rows or B's columns.
-struct Lines<'a> {
-    matrix: &'a HostMatrix,
-    scale: Option<&'a HostMatrix>,
-    batch: &'a [usize],
-    are_rows: bool,
-}
-
-impl Lines<'_> {
-    fn line(&self, line: usize, k: usize, dtype: DType) -> Vec<f64> {
-        let mut index = [self.batch, &[line, line]].concat();
-        let along = self.batch.len() + usize::from(self.are_rows);
-        let element = |step| {
-            index[along] = step;
-            let value = broadcast(self.matrix, &index);
-            match self.scale {
-                Some(scale) if scale.geometry().shape.len() == 1 => {
-                    round(dtype, value * broadcast(scale, &[line]))
-                }
-                Some(scale) => round(dtype, value * broadcast(scale, &index)),
-                None => value,
-            }
-        };
-        (0..k).map(element).collect()
-    }
-}
-
-/// The element at `index` of a tensor that is broadcast to that rank.
-fn broadcast(matrix: &HostMatrix, index: &[usize]) -> f64 {
-    let shape = &matrix.geometry().shape;
-    let index = &index[index.len() - shape.len()..];
-    if !shape.contains(&1) {
-        return matrix.get(index);
-    }
-    let own: Vec<_> = index
-        .iter()
-        .zip(shape)
-        .map(|(&i, &extent)| i.min(extent - 1))
-        .collect();
-    matrix.get(&own)
-}
-
-/// A sum over a run of K is a difference of two sums from the start. Those are taken between blocks,
-/// and a run's two ends add at most a block's magnitude each.
-fn dot(a: &[f64], b: &[f64]) -> Sum {
-    const BLOCK: usize = 64;
-    let mut sum = Sum::default();
-    let (mut least, mut most, mut largest_block) = (0f64, 0f64, 0f64);
-    for (value, magnitude) in a
-        .chunks(BLOCK)
-        .zip(b.chunks(BLOCK))
-        .map(|(a, b)| block(a, b))
-    {
-        (sum.value, sum.magnitude) = (sum.value + value, sum.magnitude + magnitude);
-        (least, most) = (least.min(sum.value), most.max(sum.value));
-        largest_block = largest_block.max(magnitude);
-    }
-    Sum {
-        reach: sum.magnitude.min(most - least + 2.0 * largest_block),
-        ..sum
-    }
-}
-
-/// The sum of products and the sum of their magnitudes, in lanes so that it vectorises.
-fn block(a: &[f64], b: &[f64]) -> (f64, f64) {
-    const LANES: usize = 8;
-    let (mut sums, mut magnitudes) = ([0.0; LANES], [0.0; LANES]);
-    let mut add = |a: &[f64], b: &[f64]| {
-        for (lane, (a, b)) in a.iter().zip(b).enumerate() {
-            sums[lane] += a * b;
-            magnitudes[lane] += (a * b).abs();
-        }
-    };
-    let ((a_chunks, a_rest), (b_chunks, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
-    a_chunks.iter().zip(b_chunks).for_each(|(a, b)| add(a, b));
-    add(a_rest, b_rest);
-    (sums.iter().sum(), magnitudes.iter().sum())
-}
-
 /// At most `most` indices below `extent`, evenly spread from the first to the last.
 fn spread(extent: u32, most: usize) -> Vec<usize> {
     let extent = extent as usize;
@@ -363,7 +223,7 @@ fn spread(extent: u32, most: usize) -> Vec<usize> {
 
 #[cfg(test)]
 mod tests {
-    use tilefeed_core::Geometry;
+    use tilefeed_core::{DType, Geometry};
 
     use super::*;
 
@@ -419,5 +279,26 @@ mod tests {
                 .wrong
         };
         assert_eq!((wrong(K), wrong(K * 3 / 4)), (0, 1));
+    }
+
+    #[test]
+    fn a_scale_that_overflows_its_operand_does_not_excuse_the_result() {
+        let one = |dtype, value| {
+            HostMatrix::poisoned(Geometry::row_major(&[1, 1], dtype), 0).filled(|| value)
+        };
+        let (a, b, scale) = (
+            one(DType::F16, 0.0),
+            one(DType::I8, 100.0),
+            one(DType::F32, 1000.0),
+        );
+        let out = one(DType::F32, f64::NAN);
+        let reference =
+            Reference::new(&Matmul::new(&a, &b, &out).scale_b(&scale), Coverage::All).unwrap();
+        assert_eq!(
+            reference
+                .check(&out, Tolerance::Rounding { tf32: false })
+                .wrong,
+            1
+        );
     }
 }

@@ -49,7 +49,7 @@ fn on_the_host(
         .map(|(place, products)| element(place, &products));
     let out =
         HostMatrix::poisoned(buffers.out.geometry.clone(), 0).filled(|| elements.next().unwrap());
-    client.write(&buffers.out.handle, Bytes::from_bytes_vec(out.into_bytes()));
+    buffers.out.overwrite(client, &out);
     Ok(())
 }
 

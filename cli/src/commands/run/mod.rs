@@ -110,7 +110,7 @@ pub fn run(args: Args) -> Result<(), Error> {
         .verify
         .then(|| progress::during("verifying", || verify(&tensors, &plan))))
     .transpose()?;
-    warn_of_overflow(&tensors.out);
+    warn_of_overflow(&tensors.out, problem.dtype);
 
     let wrong = verdict.as_ref().filter(|verdict| verdict.wrong > 0);
     let destination = destination.filter(|_| wrong.is_none());
@@ -172,16 +172,19 @@ fn verify(tensors: &Matmul<HostMatrix>, plan: &Plan) -> Result<Verdict, Error> {
     Ok(verdict)
 }
 
-/// Ordinary sums outgrow f16, and the infinity that they become is rightly rounded, so it verifies.
-fn warn_of_overflow(out: &HostMatrix) {
-    if out.geometry().dtype == DType::F16 {
-        let mut count = 0;
-        out.for_each(|value| count += usize::from(value.is_infinite()));
-        if count > 0 {
-            progress::note(format_args!(
-                "{count} elements of the result are infinite; f16 ends at 65504, so try --out-dtype f32"
-            ));
-        }
+/// A sum that outgrows its type becomes infinite by rights, so it verifies.
+fn warn_of_overflow(out: &HostMatrix, multiplied: DType) {
+    let mut count = 0;
+    out.for_each(|value| count += usize::from(!value.is_finite()));
+    let advice = match (out.geometry().dtype, multiplied) {
+        (DType::F16, _) => "; f16 ends at 65504, so try --out-dtype f32",
+        (_, DType::F16) => "; if an operand passes 65504, where f16 ends, try --dtype bf16",
+        _ => "",
+    };
+    if count > 0 {
+        progress::note(format_args!(
+            "{count} elements of the result are infinite or NaN{advice}"
+        ));
     }
 }
 
