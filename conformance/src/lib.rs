@@ -33,20 +33,11 @@ pub fn cases(registry: &Registry, device: &Device, strategy: &'static str) -> Ve
         .collect()
 }
 
-/// Runs cases in order, telling `progress` of each as it ends.
-pub fn run(
-    client: &Client,
-    registry: &Registry,
-    cases: Vec<Case>,
-    mut progress: impl FnMut(&Case, &Outcome),
-) -> Report {
-    let run = |case: Case| {
-        let outcome = case.run(client, registry);
-        progress(&case, &outcome);
-        (case.name, outcome)
-    };
+/// Runs cases in order.
+pub fn run(client: &Client, registry: &Registry, cases: Vec<Case>) -> Report {
+    let run = |case: &Case| (case.name.clone(), case.run(client, registry));
     Report {
-        outcomes: cases.into_iter().map(run).collect(),
+        outcomes: cases.iter().map(run).collect(),
     }
 }
 
@@ -66,7 +57,6 @@ pub fn assert_conforms(strategy: &'static str) {
         &client,
         &registry,
         cases(&registry, &Device::new(&client), strategy),
-        |_, _| {},
     );
     assert!(report.conforms(), "{strategy}: {report}");
 }

@@ -64,16 +64,8 @@ pub fn run(args: Args) -> Result<(), Error> {
 
     let (target, (bench, cases, dtype)) = args.device.open(|target| {
         let bench = Bench::new(&target.client, registry.clone());
-        let cases = if named.is_empty() {
-            bench.default_cases()
-        } else {
-            named.clone()
-        };
-        let dtype = args.problems.dtype.unwrap_or(bench.default_dtype());
-        let admit = |case| admit(target, &registry, case, dtype);
-        if !cases.iter().any(|case| admit(case).is_ok()) {
-            admit(&cases[0])?;
-        }
+        let (cases, dtype) =
+            workable_cases(target, &registry, &bench, &named, args.problems.dtype)?;
         Ok((bench, cases, dtype))
     })?;
     #[cfg(feature = "peers")]
@@ -117,6 +109,27 @@ pub fn run(args: Args) -> Result<(), Error> {
         },
     ];
     verdict(&report).and(written.into_iter().collect())
+}
+
+/// The named cases or else the device's own, with their type, unless not one of them can run.
+pub(super) fn workable_cases(
+    target: &Target,
+    registry: &Registry,
+    bench: &Bench,
+    named: &[Case],
+    dtype: Option<DType>,
+) -> Result<(Vec<Case>, DType), Error> {
+    let cases = if named.is_empty() {
+        bench.default_cases()
+    } else {
+        named.to_vec()
+    };
+    let dtype = dtype.unwrap_or(bench.default_dtype());
+    let admit = |case| admit(target, registry, case, dtype);
+    if !cases.iter().any(|case| admit(case).is_ok()) {
+        admit(&cases[0])?;
+    }
+    Ok((cases, dtype))
 }
 
 /// Checks, from its shape alone, that a case has a plan and fits the device and the host.

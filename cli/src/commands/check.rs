@@ -2,16 +2,15 @@
 
 use std::path::PathBuf;
 
-use indicatif::ProgressBar;
 use serde::Serialize;
 use tilefeed::{Config, Plan, Registry, named};
 use tilefeed_conformance::{Outcome, Report};
 use tilefeed_sim::Model;
 
-use crate::Error;
 use crate::args::DeviceArgs;
 use crate::output::{self, outln};
 use crate::target::{DeviceName, Target};
+use crate::{Error, progress};
 
 /// Run the conformance suite on loading strategies
 ///
@@ -28,7 +27,7 @@ pub struct Args {
     /// Run only the case of this name
     #[arg(long, value_name = "NAME")]
     case: Option<String>,
-    /// A config file to take the strategies' options from
+    /// A config file, for the strategies' options; its rules apply too. No other is read
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Print one JSON document, with every case
@@ -102,15 +101,21 @@ pub fn run(args: Args) -> Result<(), Error> {
     } else {
         args.print(&target, &reports)
     };
+    // An H100 has all that any strategy can need, and the whole suite has a case for each.
+    let must_all_run = target.device.has_tma() && args.case.is_none();
+    let conforming = reports
+        .iter()
+        .filter(|(_, report)| report.conforms())
+        .count();
     // The verdict stands even if nobody read the report to its end.
     if reports
         .iter()
         .any(|(_, report)| report.failures().next().is_some())
     {
         Err(Error::Failed("some cases failed".into()))
-    } else if !reports.iter().any(|(_, report)| report.conforms()) {
+    } else if conforming == 0 || (must_all_run && conforming < reports.len()) {
         Err(Error::Failed(format!(
-            "every case was declined on {}",
+            "a strategy declined every case on {}",
             target.name
         )))
     } else {
@@ -122,10 +127,10 @@ impl Args {
     fn check(&self, target: &Target, registry: &Registry, strategy: &'static str) -> Report {
         let mut cases = tilefeed_conformance::cases(registry, &target.device, strategy);
         cases.retain(|case| self.case.as_ref().is_none_or(|wanted| *wanted == case.name));
-        let bar = ProgressBar::new(cases.len() as u64);
-        let report = tilefeed_conformance::run(&target.client, registry, cases, |_, _| bar.inc(1));
-        bar.finish_and_clear();
-        report
+        let what = format!("checking {strategy} on {} cases", cases.len());
+        progress::during(what, || {
+            tilefeed_conformance::run(&target.client, registry, cases)
+        })
     }
 
     fn print(&self, target: &Target, reports: &[(&str, Report)]) -> Result<(), Error> {

@@ -10,7 +10,7 @@ use tilefeed::measure::{Method, Progress};
 use tilefeed::tuning::{Effort, Outcome, Step, Tuned};
 use tilefeed_benches::{Bench, Case};
 
-use super::bench::{admit, progress_bar};
+use super::bench::{admit, progress_bar, workable_cases};
 use crate::args::{DeviceArgs, SelectionArgs, ShapeArgs};
 use crate::output::{self, outln};
 use crate::target::{Kind, Target};
@@ -66,17 +66,7 @@ pub fn run(args: Args) -> Result<(), Error> {
             return Err(Error::Usage(why.into()));
         }
         let bench = Bench::new(&target.client, registry.clone());
-        let cases = if named.is_empty() {
-            bench.default_cases()
-        } else {
-            named.clone()
-        };
-        let dtype = args.problems.dtype.unwrap_or(bench.default_dtype());
-        let admit = |case| admit(target, &registry, case, dtype);
-        if !cases.iter().any(|case| admit(case).is_ok()) {
-            admit(&cases[0])?;
-        }
-        Ok((cases, dtype))
+        workable_cases(target, &registry, &bench, &named, args.problems.dtype)
     })?;
     let effort = Effort {
         best: args.best,
@@ -90,9 +80,12 @@ pub fn run(args: Args) -> Result<(), Error> {
             _ => Method::default(),
         },
     };
-    if !args.json {
-        outln!("device  {target}")?;
-    }
+    // The file is what matters, so tuning goes on when nobody reads the report.
+    let mut printed = if args.json {
+        Ok(())
+    } else {
+        outln!("device  {target}")
+    };
 
     let (mut results, mut failures) = (Vec::new(), 0);
     let bar = progress_bar(cases.len());
@@ -123,14 +116,14 @@ pub fn run(args: Args) -> Result<(), Error> {
                 .count();
             match args.json {
                 true => results.push(as_json(case, matmul.a.dtype, &tuned)),
-                false => bar.suspend(|| print(&title, &tuned))?,
+                false => printed = printed.and_then(|()| bar.suspend(|| print(&title, &tuned))),
             }
         }
         bar.inc(1);
     }
     bar.finish_and_clear();
 
-    let printed = match args.json {
+    let printed = printed.and_then(|()| match args.json {
         true => output::json(&Document {
             target: &target,
             results,
@@ -139,7 +132,7 @@ pub fn run(args: Args) -> Result<(), Error> {
             "\nsaved in {}; a config file uses it with `[select] tuning = ...`",
             args.output.display()
         ),
-    };
+    });
     match failures {
         0 => printed,
         _ => Err(Error::Failed(format!(

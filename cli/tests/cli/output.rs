@@ -124,3 +124,12 @@ fn a_closed_pipe_ends_quietly_but_loses_no_file_and_hides_no_failure() {
         Some(1)
     );
 }
+
+#[test]
+fn a_closed_pipe_does_not_cut_tuning_short() {
+    let folder = Folder::new();
+    let line = "tune --device sim:webgpu --best 1 --shape 8x8x8 --shape 16x16x16 -o times.toml";
+    assert_eq!(into_closed_pipe(&folder, line).status, Some(0));
+    let times = String::from_utf8(folder.read("times.toml")).unwrap();
+    assert_mentions(&times, &["8x8x8", "16x16x16"]);
+}

@@ -12,7 +12,7 @@ fn check(model: Model, strategy: &'static str, keep: impl Fn(&Case) -> bool) -> 
     let (client, registry) = (model.client(), registry());
     let mut cases = cases(&registry, &Device::new(&client), strategy);
     cases.retain(keep);
-    let report = run(&client, &registry, cases, |_, _| {});
+    let report = run(&client, &registry, cases);
     assert!(
         report.failures().next().is_none(),
         "{strategy} on {model}: {report}"

@@ -18,7 +18,6 @@ fn sync_strided_conforms() {
         &client,
         &registry,
         cases(&registry, &Device::new(&client), "sync_strided"),
-        |_, _| {},
     );
     assert!(report.conforms(), "{report}");
     for (name, outcome) in &report.outcomes {

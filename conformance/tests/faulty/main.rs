@@ -112,7 +112,7 @@ fn check(strategy: &'static str) -> Report {
     let (client, registry) = (Model::H100.client(), Registry::new().unwrap());
     let mut cases = cases(&registry, &Device::new(&client), strategy);
     cases.retain(|case| case.name.starts_with("ragged/65"));
-    run(&client, &registry, cases, |_, _| {})
+    run(&client, &registry, cases)
 }
 
 #[test]
