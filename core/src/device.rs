@@ -60,7 +60,7 @@ impl Device {
     }
 
     /// The most units in a one-dimensional cube.
-    pub fn max_units(&self) -> u32 {
+    pub(crate) fn max_units(&self) -> u32 {
         let hardware = &self.properties.hardware;
         hardware.max_units_per_cube.min(hardware.max_cube_dim.0)
     }

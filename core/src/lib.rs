@@ -13,20 +13,20 @@
 //!   [`register_strategy!`].
 //! - To deal out planes differently, implement [`RoleRule`] and call [`register_role_rule!`].
 
-#![allow(
-    dead_code,
-    reason = "`#![cube]` keeps the source of device code beside the expansion that is used"
-)]
-
 mod device;
 mod dtype;
-mod engine;
-mod kernel;
-mod loading;
 mod plan;
 mod plugins;
 mod problem;
 mod role;
+
+// `#[cube]` keeps the source of device code beside its expansion, and only the expansion is called.
+#[allow(dead_code)]
+mod engine;
+#[allow(dead_code)]
+mod kernel;
+#[allow(dead_code)]
+mod loading;
 
 pub use device::Device;
 pub use dtype::{DType, UnknownDType};

@@ -159,6 +159,12 @@ impl Tile {
     pub const fn new(m: u32, n: u32, k: u32) -> Self {
         Self { m, n, k }
     }
+
+    /// Whether each side is a multiple of 8, up to 256: a swizzle's period, and TMA's largest box.
+    pub fn is_in_range(self) -> bool {
+        let is_in_range = |side: u32| side.is_multiple_of(8) && (8..=256).contains(&side);
+        [self.m, self.n, self.k].into_iter().all(is_in_range)
+    }
 }
 
 impl From<[u32; 3]> for Tile {

@@ -115,7 +115,7 @@ impl ValidPlan {
     }
 
     /// Tiles of the output over all batches, times the parts of K. A cluster's tiles count as one.
-    pub fn work_items(&self) -> u32 {
+    pub(crate) fn work_items(&self) -> u32 {
         self.work_items
     }
 
@@ -195,10 +195,7 @@ fn iterations_per_step(device: &Device, problem: &Problem, plan: &Plan) -> u32 {
 fn check_ranges(device: &Device, problem: &Problem, plan: &Plan) -> Result<(), Decline> {
     let tile = plan.tile;
     let steps = problem.k.div_ceil(tile.k.max(1)).max(1);
-    if [tile.m, tile.n, tile.k]
-        .iter()
-        .any(|side| !side.is_multiple_of(8) || !(8..=256).contains(side))
-    {
+    if !tile.is_in_range() {
         let rule = "each side must be a multiple of 8, up to 256";
         Err(Decline::Tile {
             engine: plan.engine,

@@ -124,7 +124,7 @@ impl Problem {
     }
 
     /// A, B, the output, and whichever other tensors there are.
-    pub fn views(&self) -> impl Iterator<Item = &View> {
+    pub(crate) fn views(&self) -> impl Iterator<Item = &View> {
         let optional = [&self.scale_a, &self.scale_b, &self.c, &self.bias];
         [&self.a, &self.b, &self.out]
             .into_iter()

@@ -32,49 +32,46 @@ impl View {
         geometry: &Geometry,
         shape: &[usize],
     ) -> Result<Self, Error> {
-        let mismatch = || Error::Broadcast {
-            name,
-            shape: geometry.shape.clone(),
-            to: shape.into(),
-        };
-        let missing = shape
-            .len()
-            .checked_sub(geometry.shape.len())
-            .ok_or_else(mismatch)?;
-        let (rank, empty) = (shape.len() - 2, shape.contains(&0));
-        let stride = |dim: usize| match dim
-            .checked_sub(missing)
-            .map(|own| (geometry.shape[own], own))
-        {
-            Some((extent, _)) if extent != 1 && extent != shape[dim] => Err(mismatch()),
-            Some((_, own)) if dim >= rank && geometry.tiles.is_some() => {
-                let is_taken = !empty
-                    && geometry
-                        .tiles
-                        .is_some_and(|tiles| tiles.shape[dim - rank] > 1);
-                Ok(if is_taken { geometry.strides[own] } else { 0 })
+        let mut extents = geometry.shape.iter().rev().zip(shape.iter().rev());
+        if geometry.shape.len() > shape.len() || extents.any(|(&own, &to)| own != 1 && own != to) {
+            return Err(Error::Broadcast {
+                name,
+                shape: geometry.shape.clone(),
+                to: shape.into(),
+            });
+        }
+        // A stride that is never taken can be anything, and must not count against alignment or size.
+        let is_empty = shape.contains(&0);
+        let taken = |extent: usize, stride| if extent > 1 && !is_empty { stride } else { 0 };
+        let mut strides = vec![0; shape.len() - geometry.shape.len()];
+        strides.extend(
+            geometry
+                .shape
+                .iter()
+                .zip(&geometry.strides)
+                .map(|(&extent, &stride)| taken(extent, stride)),
+        );
+
+        let rank = shape.len() - 2;
+        let tiles = geometry.tiles.map(|mut tiles| {
+            for (axis, side) in tiles.shape.into_iter().enumerate() {
+                strides[rank + axis] =
+                    taken(side, geometry.strides[geometry.shape.len() - 2 + axis]);
+                tiles.strides[axis] = taken(shape[rank + axis].div_ceil(side), tiles.strides[axis]);
             }
-            Some((2.., own)) if !empty => Ok(geometry.strides[own]),
-            _ => Ok(0),
-        };
+            tiles
+        });
         Ok(Self {
             dtype: geometry.dtype,
             offset: geometry.offset,
             rows: shape[rank] as u32,
             columns: shape[rank + 1] as u32,
-            row_stride: stride(rank)?,
-            column_stride: stride(rank + 1)?,
+            row_stride: strides[rank],
+            column_stride: strides[rank + 1],
             batch: (0..rank)
-                .map(|dim| Ok((shape[dim] as u32, stride(dim)?)))
-                .collect::<Result<_, Error>>()?,
-            tiles: geometry.tiles.map(|mut tiles| {
-                for axis in 0..2 {
-                    if empty || shape[rank + axis] <= tiles.shape[axis] {
-                        tiles.strides[axis] = 0;
-                    }
-                }
-                tiles
-            }),
+                .map(|dim| (shape[dim] as u32, strides[dim]))
+                .collect(),
+            tiles,
         })
     }
 

@@ -119,8 +119,7 @@ impl<'de> Deserialize<'de> for TileSides {
         }
 
         let tile = deserializer.deserialize_any(Sides)?;
-        let is_in_range = |side: u32| side.is_multiple_of(8) && (8..=256).contains(&side);
-        if !<[u32; 3]>::from(tile).into_iter().all(is_in_range) {
+        if !tile.is_in_range() {
             return Err(de::Error::custom(format!(
                 "the tile {tile} is out of range; each side is a multiple of 8, up to 256"
             )));
