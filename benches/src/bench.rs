@@ -68,6 +68,7 @@ impl Bench {
     }
 
     /// Times for longer or shorter.
+    #[doc(hidden)]
     pub fn method(self, method: Method) -> Self {
         Self { method, ..self }
     }
@@ -139,6 +140,7 @@ impl Bench {
 
     /// cuBLASLt, and the fastest of cubek-matmul's strategies on `case`'s workload.
     #[cfg(feature = "peers")]
+    #[doc(hidden)]
     pub fn peers(&self, case: &Case, workload: &mut Workload) -> [Entrant<'_>; 2] {
         use crate::peers::{cubek, cublas};
 

@@ -30,6 +30,13 @@ impl DType {
     /// The types that a product can have.
     pub const FLOATS: [Self; 4] = [Self::F64, Self::F32, Self::F16, Self::BF16];
 
+    /// The type of this name, if a product can have it.
+    pub fn float_named(name: &str) -> Option<Self> {
+        name.parse()
+            .ok()
+            .filter(|dtype| Self::FLOATS.contains(dtype))
+    }
+
     /// Bytes in one element.
     pub const fn size(self) -> u32 {
         match self {

@@ -210,11 +210,7 @@ impl Columns {
         };
         let layout = |cell: &str| cell.parse().map_err(|_| "is not rr, rc, cr or cc".into());
         let dtype = |cell: &str| {
-            let dtype = cell
-                .parse()
-                .ok()
-                .filter(|dtype| DType::FLOATS.contains(dtype));
-            dtype.ok_or_else(|| "is not f64, f32, f16 or bf16".into())
+            DType::float_named(cell).ok_or_else(|| "is not f64, f32, f16 or bf16".into())
         };
         Ok(Case {
             name: self

@@ -27,9 +27,5 @@ impl ProblemArgs {
 
 /// Parses the name of a type that a product can have.
 pub fn float_dtype(name: &str) -> Result<DType, &'static str> {
-    let float = name
-        .parse()
-        .ok()
-        .filter(|dtype| DType::FLOATS.contains(dtype));
-    float.ok_or("expected f64, f32, f16 or bf16")
+    DType::float_named(name).ok_or("expected f64, f32, f16 or bf16")
 }

@@ -12,6 +12,7 @@ pub struct Timing {
 
 impl Timing {
     /// From the lengths of windows that held `launches` launches each, unless there are none.
+    #[doc(hidden)]
     pub fn new(windows: &[Duration], launches: u32) -> Option<Self> {
         let each = |window: &Duration| window.as_secs_f64() / f64::from(launches);
         let mut sorted: Vec<_> = windows.iter().map(each).collect();

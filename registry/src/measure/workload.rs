@@ -59,6 +59,7 @@ impl Workload {
     }
 
     /// The same, for a cache of this many bytes.
+    #[doc(hidden)]
     pub fn with_cache(
         client: &Client,
         matmul: &Matmul<Geometry>,
