@@ -29,12 +29,7 @@ fn the_large_bf16_plan_is_the_hopper_kernel() {
     // setmaxnreg's counts add up to three times this, and it would wait for ever under any other.
     assert_eq!(report["registers"], 168);
 
-    let sass = Outcome::of(
-        Command::new("cuobjdump")
-            .arg("--dump-sass")
-            .arg(folder.path("kernel.cubin")),
-    )
-    .ok();
+    let sass = sass(&folder);
     assert_mentions(
         &sass,
         &[
@@ -46,6 +41,28 @@ fn the_large_bf16_plan_is_the_hopper_kernel() {
         ],
     );
     assert!(!sass.contains("NANOSLEEP"));
+}
+
+/// One round of the 8x16 register tile: 24 reads of 16 bytes feed 512 multiply-adds.
+#[test]
+#[ignore = "needs NVRTC and cuobjdump"]
+fn the_large_f32_plan_keeps_its_wide_register_tile_in_registers() {
+    let folder = Folder::new();
+    for layout in ["rr", "rc", "cr", "cc"] {
+        let command = format!(
+            "inspect 4096x4096x4096 --dtype f32 --layout {layout} --cubin kernel.cubin --json"
+        );
+        let report = folder.tilefeed(&command).json();
+        assert_eq!(report["stack_bytes"], 0, "{layout}");
+        let sass = sass(&folder);
+        let counts = [" LDS.128 ", " FFMA "].map(|name| sass.matches(name).count());
+        assert_eq!(counts, [24, 512], "{layout}");
+    }
+}
+
+fn sass(folder: &Folder) -> String {
+    let cubin = folder.path("kernel.cubin");
+    Outcome::of(Command::new("cuobjdump").arg("--dump-sass").arg(cubin)).ok()
 }
 
 /// Each valid strategy, engine and role at its best plan for a large problem. The layouts, the

@@ -5,6 +5,7 @@
 mod acceptance;
 mod properties;
 mod refusals;
+mod register_tiles;
 mod suite;
 mod traffic;
 mod vulkan;

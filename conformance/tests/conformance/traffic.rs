@@ -10,6 +10,7 @@ use crate::{assert_passes, strategies};
 fn aligned_operands_meet_no_bank_conflict_and_are_read_once_for_each_tile() {
     let engines = [
         (Engine::Unit, DType::F32, Tile::new(64, 64, 16)),
+        (Engine::Unit, DType::F32, Tile::new(128, 128, 16)),
         (Engine::Unit, DType::F16, Tile::new(64, 64, 32)),
         (Engine::Mma, DType::F16, Tile::new(128, 128, 32)),
         (Engine::Mma, DType::F32, Tile::new(64, 64, 32)),

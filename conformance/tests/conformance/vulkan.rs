@@ -4,7 +4,7 @@ use cubecl::prelude::Client;
 use tilefeed::{Device, Engine, Pins};
 use tilefeed_conformance::{Case, Data, Outcome, cases, known_faults, run};
 
-use crate::registry;
+use crate::{register_tiles, registry};
 
 fn client() -> Client {
     cubecl::Device::Wgpu(Default::default()).client()
@@ -33,6 +33,19 @@ fn sync_strided_conforms() {
         if kinds.iter().any(|kind| name.starts_with(kind)) {
             assert!(matches!(outcome, Outcome::Passed(_)), "{name}: {outcome:?}");
         }
+    }
+}
+
+#[test]
+#[ignore = "needs a Vulkan driver"]
+fn the_large_register_tiles_give_the_product() {
+    for case in register_tiles::cases() {
+        let outcome = case.run(&client(), &registry());
+        assert!(
+            matches!(outcome, Outcome::Passed(_)),
+            "{}: {outcome:?}",
+            case.name
+        );
     }
 }
 

@@ -1,6 +1,7 @@
 //! What multiplies a pair of stages into a tile's sums.
 
 mod mma;
+mod register_tile;
 mod unit;
 mod wgmma;
 
@@ -104,14 +105,15 @@ impl Engine {
     /// How many neighbouring columns of the output one unit holds.
     pub(crate) fn run_length(self, spec: &Spec) -> u32 {
         match self {
-            Self::Unit => unit::Axis::of(&spec.feeds[1].load).run,
+            Self::Unit => register_tile::Axis::both(spec.loads())[1].run,
             Self::Mma | Self::Wgmma => 2,
         }
     }
 
     /// Registers that a unit needs beside its sums, for fragments, addresses and the ring.
-    pub(crate) fn working_registers(self) -> u32 {
+    pub(crate) fn working_registers(self, dtype: DType) -> u32 {
         match self {
+            Self::Unit if dtype == DType::F32 => 88,
             Self::Unit => 96,
             Self::Mma => 64,
             Self::Wgmma => 32,

@@ -2,79 +2,20 @@
 
 use cubecl::prelude::*;
 
+use super::register_tile::{Axis, Fragment};
 use super::{Accumulator, AccumulatorExpand};
 use crate::kernel::schedule::Work;
 use crate::kernel::types::Acc;
 use crate::kernel::writer::Writer;
 use crate::plan::Spec;
 use crate::role::lane;
-use crate::{DType, Flow, Load, Stage, UNITS_PER_PLANE};
+use crate::{Flow, Load, Stage, UNITS_PER_PLANE};
 
 /// Four columns' sums. A GPU has no use for the vector, but it quarters the code to compile.
 type Quad = Vector<Acc, Const<4>>;
 
-/// How the tile's rows (for A) or columns (for B) are dealt to units.
-///
-/// Neighbouring units take neighbouring vectors of the stage, so no two meet in a bank. Where
-/// vectors run along K, that means single rows in turn.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Axis {
-    /// How many each unit has.
-    count: u32,
-    /// How many of them are neighbours.
-    pub run: u32,
-    /// How many units share the axis.
-    units: u32,
-    k_major: bool,
-    /// Steps of K that are read at once: a vector's worth.
-    depth: u32,
-}
-
-impl Axis {
-    pub fn of(load: &Load) -> Self {
-        let (extent, run) = (
-            extent(load),
-            if load.k_major { 1 } else { load.stage.width },
-        );
-        let count = if extent >= 64 && load.stage.dtype != DType::F64 {
-            8
-        } else {
-            run.max(4)
-        };
-        Self {
-            count,
-            run,
-            units: extent / count,
-            k_major: load.k_major,
-            depth: load.stage.width,
-        }
-    }
-
-    /// The distance of a unit's `i`-th row from its first.
-    fn spread(self, i: u32) -> u32 {
-        i / self.run * self.run * self.units + i % self.run
-    }
-
-    /// Where [`fragment`] puts step `k` of the `i`-th row.
-    fn at(self, i: u32, k: u32) -> usize {
-        (if self.k_major {
-            i * self.depth + k
-        } else {
-            k * self.count + i
-        }) as usize
-    }
-}
-
-fn extent(load: &Load) -> u32 {
-    if load.k_major {
-        load.stage.rows
-    } else {
-        load.stage.columns
-    }
-}
-
 pub fn planes(loads: [Load; 2]) -> Result<u32, &'static str> {
-    let units: u32 = loads.iter().map(|load| Axis::of(load).units).product();
+    let units: u32 = Axis::both(loads).iter().map(|axis| axis.units).product();
     if !units.is_multiple_of(UNITS_PER_PLANE) {
         return Err("its register tiles must fill whole planes");
     }
@@ -82,9 +23,11 @@ pub fn planes(loads: [Load; 2]) -> Result<u32, &'static str> {
 }
 
 /// Each part is a copy of the inner loop, so there are two only if there are tasks to go between.
+/// The wide register tile has one: with few planes to hide it, they wait for memory once a step.
 pub fn parts(spec: &Spec) -> u32 {
-    let rounds = spec.tile.k / spec.feeds[0].load.stage.width;
-    if spec.loading_planes(Flow::Main) > 0 && rounds.is_multiple_of(2) {
+    let [rows, columns] = Axis::both(spec.loads());
+    let rounds = spec.tile.k / rows.depth;
+    if spec.loading_planes(Flow::Main) > 0 && rounds.is_multiple_of(2) && columns.count <= 8 {
         2
     } else {
         1
@@ -109,8 +52,8 @@ pub struct UnitSums {
 #[cube]
 impl Accumulator for UnitSums {
     fn new(plane: u32, #[comptime] spec: Spec) -> UnitSums {
-        let rows = comptime!(Axis::of(&spec.feeds[0].load));
-        let columns = comptime!(Axis::of(&spec.feeds[1].load));
+        let rows = comptime!(Axis::both(spec.loads())[0]);
+        let columns = comptime!(Axis::both(spec.loads())[1]);
         let unit = plane * UNITS_PER_PLANE + lane();
         UnitSums {
             sums: Array::<Quad>::new((rows.count * columns.count / 4) as usize),
@@ -129,29 +72,23 @@ impl Accumulator for UnitSums {
         }
     }
 
+    /// A's fragment stays in registers while B's passes through them, a narrow strip at a time.
     fn multiply(&mut self, a: &Stage, b: &Stage, #[comptime] part: u32) {
         let rows = comptime!(self.rows);
         let columns = comptime!(self.columns);
         let rounds = comptime!(self.rounds);
-        let quads = columns.count / 4;
+        let width = comptime!(columns.run.max(4));
         #[unroll(rounds == 1)]
         for round in part * rounds..(part + 1) * rounds {
-            let a = fragment(a, self.row, round * rows.depth, rows);
-            let b = fragment(b, self.column, round * rows.depth, columns);
+            let k = round * rows.depth;
+            let a = Fragment::read(a, self.row, k, rows, 0u32, rows.count);
             #[unroll]
-            for k in 0..rows.depth {
+            for strip in 0..columns.count / width {
+                let first = strip * width;
+                let b = Fragment::read(b, self.column, k, columns, first, width);
                 #[unroll]
-                for quad in 0..quads {
-                    let mut right = Quad::empty();
-                    #[unroll]
-                    for j in 0..4u32 {
-                        right.insert(j as usize, b[columns.at(4 * quad + j, k)]);
-                    }
-                    #[unroll]
-                    for i in 0..rows.count {
-                        let sum = (i * quads + quad) as usize;
-                        self.sums[sum] = fma(Quad::new(a[rows.at(i, k)]), right, self.sums[sum]);
-                    }
+                for quad in 0..width / 4 {
+                    self.add_product(&a, &b, quad, first / 4 + quad);
                 }
             }
         }
@@ -186,22 +123,37 @@ impl Accumulator for UnitSums {
     }
 }
 
-/// A unit's rows, from `first` on, at `axis.depth` steps of K from `k` on.
 #[cube]
-fn fragment(stage: &Stage, first: u32, k: u32, #[comptime] axis: Axis) -> Sequence<Acc> {
-    let mut values = Sequence::<Acc>::new();
-    let runs = axis.count / axis.run;
-    #[unroll]
-    for i in 0..axis.count {
-        let vector = if axis.k_major {
-            stage.read(first + axis.spread(i), k)
-        } else {
-            stage.read(k + i / runs, first + axis.spread(i % runs * axis.run))
-        };
+impl UnitSums {
+    /// Adds the product of `a` and a quad of `b` to the `target`-th quad of each row.
+    fn add_product(
+        &mut self,
+        a: &Fragment,
+        b: &Fragment,
+        #[comptime] quad: u32,
+        #[comptime] target: u32,
+    ) {
+        let rows = comptime!(self.rows);
+        let quads = comptime!(self.columns.count / 4);
+        let mut right = Sequence::<Quad>::new();
         #[unroll]
-        for j in 0..axis.depth {
-            values.push(Acc::cast_from(vector.extract(j as usize)));
+        for k in 0..rows.depth {
+            let mut step = Quad::empty();
+            #[unroll]
+            for j in 0..4u32 {
+                step.insert(j as usize, b.at(4 * quad + j, k));
+            }
+            right.push(step);
+        }
+        #[unroll]
+        for i in 0..rows.count {
+            let index = (i * quads + target) as usize;
+            let mut sum = self.sums[index];
+            #[unroll]
+            for k in 0..rows.depth {
+                sum = fma(Quad::new(a.at(i, k)), right[k as usize], sum);
+            }
+            self.sums[index] = sum;
         }
     }
-    values
 }

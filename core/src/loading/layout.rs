@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::DType;
 
+/// Rows after which every swizzle repeats.
+pub(crate) const PERIOD: u32 = 8;
+
 /// How the 16-byte chunks of a panel's rows are permuted, so that a column spreads over all banks.
 /// It is written as its span in bytes, with 0 for none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use std::panic::Location;
 
 use cubecl::prelude::*;
 
-use super::layout::offset;
+use super::layout::{PERIOD, offset};
 use crate::StageLayout;
 use crate::kernel::labels::mark;
 use crate::kernel::ptx::{shared_address, value_of};
@@ -48,10 +48,27 @@ impl Stage {
         value_of::<u32>(self.full)
     }
 
+    /// The vector that lies `down` and `across` from a place.
+    ///
+    /// Whole panels and periods of the swizzle are added last, so that reads from one place share
+    /// an address register and differ by a constant.
     #[track_caller]
-    pub(crate) fn read(&self, row: u32, column: u32) -> StageVector {
+    pub(crate) fn read(
+        &self,
+        row: u32,
+        column: u32,
+        #[comptime] down: u32,
+        #[comptime] across: u32,
+    ) -> StageVector {
         mark(comptime!(Location::caller()));
-        self.ring[self.index(row, column)]
+        let layout = comptime!(self.layout);
+        let (periods, panels) = (down / PERIOD, across / layout.panel_columns());
+        let far = periods * PERIOD * layout.swizzle.span() + panels * layout.panel_bytes();
+        let near = self.index(
+            row + down % PERIOD,
+            column + across % layout.panel_columns(),
+        );
+        self.ring[near + (far / layout.vector_bytes()) as usize]
     }
 
     pub(crate) fn base(&self) -> u32 {

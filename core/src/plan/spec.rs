@@ -58,6 +58,10 @@ impl Spec {
         self.planes.total() * UNITS_PER_PLANE
     }
 
+    pub fn loads(&self) -> [Load; 2] {
+        self.feeds.map(|feed| feed.load)
+    }
+
     pub fn has_barriers(&self) -> bool {
         self.sm.is_some()
     }

@@ -111,7 +111,7 @@ impl ValidPlan {
         let is_main =
             |feed: &&FeedSpec| feed.flow == Flow::Main && matches!(feed.tasks, Tasks::Shared(_));
         let loading = 16 * self.spec.feeds.iter().filter(is_main).count() as u32;
-        sums + self.spec.engine.working_registers() + loading
+        sums + self.spec.engine.working_registers(self.spec.dtype) + loading
     }
 
     /// Tiles of the output over all batches, times the parts of K. A cluster's tiles count as one.

@@ -5,7 +5,7 @@ use tilefeed_core::{
     View,
 };
 
-use super::{instructions, steps, tasks, tiles};
+use super::{instructions, steps, sums_per_unit, tasks, tiles};
 
 /// Clocks from a request to global memory until its data arrive, on a busy device.
 const LATENCY: f64 = 900.0;
@@ -19,6 +19,8 @@ const L2_RATE: (f64, f64) = (64.0, 44.0);
 const SCHEDULERS: f64 = 4.0;
 /// Clocks of waiting and signalling in each step.
 const HANDOVER: f64 = 40.0;
+/// The factor for multiplying into sums that may not fit in registers.
+const SPILLING: f64 = 2.0;
 
 /// A device's rates, for each processor and clock.
 #[derive(Clone, Copy)]
@@ -33,6 +35,8 @@ pub(crate) struct Gpu {
     memory_rate: f64,
     /// What `mma.sync` reaches of `tensor_rate`.
     mma_share: f64,
+    /// Sums that a unit is sure to hold.
+    most_sums: f64,
 }
 
 impl Gpu {
@@ -51,6 +55,8 @@ impl Gpu {
             f64_rate,
             memory_rate,
             mma_share,
+            // Plans for CUDA are checked against its registers. wgpu does not say how many there are.
+            most_sums: device.sm().map_or(64.0, |_| f64::INFINITY),
         }
     }
 
@@ -136,7 +142,10 @@ impl Gpu {
 
         let planes = f64::from(valid.planes().compute);
         let busy_schedulers = (planes * resident / SCHEDULERS).min(1.0);
-        let math = self.math(problem.dtype, plan, planes) / busy_schedulers;
+        let mut math = self.math(problem.dtype, plan, planes) / busy_schedulers;
+        if sums_per_unit(plan, valid) > self.most_sums {
+            math *= SPILLING;
+        }
         let staged = total(&|load| f64::from(load.load.stage.bytes()));
         let shared = (staged + fragment_bytes(problem.dtype, plan, planes)) / SHARED_RATE;
 

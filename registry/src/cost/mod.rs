@@ -67,6 +67,11 @@ fn steps(problem: &Problem, plan: &Plan) -> f64 {
     f64::from(problem.k.div_ceil(plan.tile.k).div_ceil(plan.split_k))
 }
 
+/// Sums that each computing unit holds.
+fn sums_per_unit(plan: &Plan, valid: &ValidPlan) -> f64 {
+    f64::from(plan.tile.m * plan.tile.n / (valid.planes().compute * UNITS_PER_PLANE))
+}
+
 /// Tasks of the busiest unit.
 fn tasks(load: &Loading) -> f64 {
     f64::from(match load.tasks {
