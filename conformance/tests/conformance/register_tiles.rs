@@ -6,6 +6,8 @@ use tilefeed_sim::Model;
 
 use crate::{assert_passes, choose, registry};
 
+const TILES: [[u32; 3]; 4] = [[128, 128, 8], [128, 128, 16], [256, 128, 8], [128, 256, 8]];
+
 /// 8x8 and 8x16 in every layout and swizzle, with every edge ragged.
 pub fn cases() -> impl Iterator<Item = Case> {
     let layouts = ["rr", "rc", "cr", "cc"].into_iter().cycle();
@@ -14,10 +16,10 @@ pub fn cases() -> impl Iterator<Item = Case> {
         .into_iter()
         .chain(Swizzle::ALL.into_iter().rev());
     layouts.zip(swizzles).flat_map(|(layout, swizzle)| {
-        [8, 16].map(|depth| {
-            let tile = Tile::new(128, 128, depth);
+        TILES.map(|[m, n, k]| {
+            let tile = Tile::new(m, n, k);
             let name = format!("{tile} {layout} swizzle {swizzle}");
-            Case::new(name, [131, 250, 45], DType::F32, layout)
+            Case::new(name, [259, 262, 45], DType::F32, layout)
                 .padded(16)
                 .pin(|pins| {
                     (pins.engine, pins.tile) = (Some(Engine::Unit), Some(tile));
@@ -39,6 +41,7 @@ fn only_large_f32_tiles_have_the_wide_one() {
     for (dtype, [m, n, k], sums) in [
         (DType::F32, [128, 128, 16], 128),
         (DType::F32, [128, 256, 16], 128),
+        (DType::F32, [256, 128, 8], 128),
         (DType::F32, [128, 128, 8], 64),
         (DType::F32, [64, 128, 16], 64),
         (DType::F16, [128, 128, 32], 64),

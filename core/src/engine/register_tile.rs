@@ -26,14 +26,13 @@ impl Axis {
     /// The rows and the columns of the register tile.
     ///
     /// 8x16 reads a quarter less shared memory for each sum than 8x8, and leaves half as many units
-    /// to hide latency. Which wins depends on the device, so the shallow tiles keep 8x8 and plans
-    /// of both kinds compete. Fragments of a 16-bit type are twice as deep, and would not fit.
+    /// to hide latency. Which wins depends on the device, so 128x128x8 keeps 8x8 and plans of both
+    /// kinds compete. Fragments of a 16-bit type are twice as deep, and would not fit.
     pub fn both([a, b]: [Load; 2]) -> [Self; 2] {
-        let is_large = |load| {
-            let (extent, depth) = sides(load);
-            extent.is_multiple_of(128) && depth >= 16
-        };
-        let is_wide = a.stage.dtype == DType::F32 && is_large(a) && is_large(b);
+        let [(m, k), (n, _)] = [a, b].map(sides);
+        let is_large =
+            m.is_multiple_of(128) && n.is_multiple_of(128) && m * n * k >= 128 * 128 * 16;
+        let is_wide = a.stage.dtype == DType::F32 && is_large;
         [Self::of(a, 8), Self::of(b, if is_wide { 16 } else { 8 })]
     }
 

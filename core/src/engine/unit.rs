@@ -72,26 +72,17 @@ impl Accumulator for UnitSums {
         }
     }
 
-    /// A's fragment stays in registers while B's passes through them, a narrow strip at a time.
     fn multiply(&mut self, a: &Stage, b: &Stage, #[comptime] part: u32) {
-        let rows = comptime!(self.rows);
-        let columns = comptime!(self.columns);
-        let rounds = comptime!(self.rounds);
-        let width = comptime!(columns.run.max(4));
-        #[unroll(rounds == 1)]
-        for round in part * rounds..(part + 1) * rounds {
-            let k = round * rows.depth;
-            let a = Fragment::read(a, self.row, k, rows, 0u32, rows.count);
-            #[unroll]
-            for strip in 0..columns.count / width {
-                let first = strip * width;
-                let b = Fragment::read(b, self.column, k, columns, first, width);
-                #[unroll]
-                for quad in 0..width / 4 {
-                    self.add_product(&a, &b, quad, first / 4 + quad);
-                }
-            }
-        }
+        let depth = comptime!(self.rows.depth);
+        let share = comptime!(self.rounds * depth);
+        let mut k = comptime!(part * share).runtime();
+        // This is CubeCL's only loop with its test at the end; `break` sets a flag for the top. A
+        // driver that masks lanes in place of branching follows a test at the top with an idle round.
+        while {
+            self.add_round(a, b, k);
+            k += depth;
+            k < (part + 1) * share
+        } {}
     }
 
     fn finish(&mut self) {}
@@ -125,6 +116,23 @@ impl Accumulator for UnitSums {
 
 #[cube]
 impl UnitSums {
+    /// A's fragment stays in registers while B's passes through them, a narrow strip at a time.
+    fn add_round(&mut self, a: &Stage, b: &Stage, k: u32) {
+        let rows = comptime!(self.rows);
+        let columns = comptime!(self.columns);
+        let width = comptime!(columns.run.max(4));
+        let a = Fragment::read(a, self.row, k, rows, 0u32, rows.count);
+        #[unroll]
+        for strip in 0..columns.count / width {
+            let first = strip * width;
+            let b = Fragment::read(b, self.column, k, columns, first, width);
+            #[unroll]
+            for quad in 0..width / 4 {
+                self.add_product(&a, &b, quad, first / 4 + quad);
+            }
+        }
+    }
+
     /// Adds the product of `a` and a quad of `b` to the `target`-th quad of each row.
     fn add_product(
         &mut self,

@@ -13,8 +13,6 @@ use super::{instructions, steps, sums_per_unit, tiles};
 const LOADING: f64 = 10.0;
 /// Instructions that a load-only plane spends on a step beside its tasks.
 const WAITING: f64 = 4.0;
-/// The factor for a step that the engine loops through, as every sum is copied each time round.
-const LOOPING: f64 = 1.2;
 /// Writing one element of the output, or reading one partial sum, in multiply-adds.
 const ELEMENT: f64 = 40.0;
 
@@ -39,10 +37,9 @@ impl Software {
             .sum();
         // Load-only planes hide nothing here, and still have to be taken through each step.
         let waiting = WAITING * f64::from(valid.planes().load_only);
-        let is_looped = plan.tile.k > 2 * valid.loading(Side::A).load.stage.width;
         // Reading shared memory is most of a multiply-add, and falls with the register tile's side.
         let reading = (64.0 / sums_per_unit(plan, valid)).sqrt();
-        let step = area * f64::from(plan.tile.k) * reading * if is_looped { LOOPING } else { 1.0 }
+        let step = area * f64::from(plan.tile.k) * reading
             + LOADING * (loading + waiting) * f64::from(UNITS_PER_PLANE);
         let passes = if plan.split_k > 1 { 2.0 } else { 1.0 };
         let turns = (tiles(problem, plan) / f64::from(self.cores)).ceil();
