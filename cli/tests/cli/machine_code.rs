@@ -46,17 +46,24 @@ fn the_large_bf16_plan_is_the_hopper_kernel() {
 /// One round of the 8x16 register tile: 24 reads of 16 bytes feed 512 multiply-adds.
 #[test]
 #[ignore = "needs NVRTC and cuobjdump"]
-fn the_large_f32_plan_keeps_its_wide_register_tile_in_registers() {
+fn large_f32_plans_keep_their_wide_register_tile_in_registers() {
     let folder = Folder::new();
-    for layout in ["rr", "rc", "cr", "cc"] {
+    for options in [
+        "rr",
+        "rc",
+        "cr",
+        "cc",
+        "rc --tile 256x128x8",
+        "cc --tile 128x256x8",
+    ] {
         let command = format!(
-            "inspect 4096x4096x4096 --dtype f32 --layout {layout} --cubin kernel.cubin --json"
+            "inspect 4096x4096x4096 --dtype f32 --layout {options} --cubin kernel.cubin --json"
         );
         let report = folder.tilefeed(&command).json();
-        assert_eq!(report["stack_bytes"], 0, "{layout}");
+        assert_eq!(report["stack_bytes"], 0, "{options}");
         let sass = sass(&folder);
         let counts = [" LDS.128 ", " FFMA "].map(|name| sass.matches(name).count());
-        assert_eq!(counts, [24, 512], "{layout}");
+        assert_eq!(counts, [24, 512], "{options}");
     }
 }
 

@@ -19,6 +19,8 @@ const L2_RATE: (f64, f64) = (64.0, 44.0);
 const SCHEDULERS: f64 = 4.0;
 /// Clocks of waiting and signalling in each step.
 const HANDOVER: f64 = 40.0;
+/// Registers in a processor. wgpu does not say, so it is NVIDIA's figure everywhere.
+const REGISTERS: f64 = 65_536.0;
 /// The factor for multiplying into sums that may not fit in registers.
 const SPILLING: f64 = 2.0;
 
@@ -35,8 +37,8 @@ pub(crate) struct Gpu {
     memory_rate: f64,
     /// What `mma.sync` reaches of `tensor_rate`.
     mma_share: f64,
-    /// Sums that a unit is sure to hold.
-    most_sums: f64,
+    /// Whether its plans are checked against its registers, as CUDA's are.
+    is_checked: bool,
 }
 
 impl Gpu {
@@ -55,8 +57,7 @@ impl Gpu {
             f64_rate,
             memory_rate,
             mma_share,
-            // Plans for CUDA are checked against its registers. wgpu does not say how many there are.
-            most_sums: device.sm().map_or(64.0, |_| f64::INFINITY),
+            is_checked: device.has_barriers(),
         }
     }
 
@@ -112,14 +113,19 @@ impl Gpu {
         main + LAUNCH + partial_sums / (self.memory_rate * processors)
     }
 
+    /// Whether a cube's sums are sure to stay in registers.
+    fn holds(&self, plan: &Plan, valid: &ValidPlan) -> bool {
+        self.is_checked
+            || (sums_per_unit(plan, valid) <= 64.0 && cube_registers(valid) <= REGISTERS)
+    }
+
     /// How many cubes share a processor.
     fn resident(&self, plan: &Plan, valid: &ValidPlan) -> f64 {
         if plan.engine == Engine::Wgmma {
             return 1.0;
         }
-        let registers = valid.registers() * valid.planes().total() * UNITS_PER_PLANE;
         (self.shared_bytes / f64::from(valid.shared_bytes()))
-            .min(65_536.0 / f64::from(registers))
+            .min(REGISTERS / cube_registers(valid))
             .floor()
             .max(1.0)
     }
@@ -143,7 +149,7 @@ impl Gpu {
         let planes = f64::from(valid.planes().compute);
         let busy_schedulers = (planes * resident / SCHEDULERS).min(1.0);
         let mut math = self.math(problem.dtype, plan, planes) / busy_schedulers;
-        if sums_per_unit(plan, valid) > self.most_sums {
+        if !self.holds(plan, valid) {
             math *= SPILLING;
         }
         let staged = total(&|load| f64::from(load.load.stage.bytes()));
@@ -192,6 +198,10 @@ impl Gpu {
         let elements_a_sum = 2.0 * (planes * f64::from(UNITS_PER_PLANE) / sums).sqrt();
         2.0 * sums * f64::from(plan.tile.k) / rate * (1.0 + slots_an_element * elements_a_sum)
     }
+}
+
+fn cube_registers(valid: &ValidPlan) -> f64 {
+    f64::from(valid.registers() * valid.planes().total() * UNITS_PER_PLANE)
 }
 
 /// The time of things that happen at once: a little over the longest, so that none is ever free.

@@ -123,30 +123,36 @@ fn a_software_driver_gets_the_least_work_and_not_the_most_cubes() {
             .unwrap()
     };
     let (square, skinny) = (pick("8192x8192x512 f32 rc"), pick("8x65536x512 f32 rc"));
-    assert_eq!((square.tile, square.split_k), (Tile::new(128, 128, 16), 1));
+    assert_eq!((square.tile, square.split_k), (Tile::new(256, 128, 8), 1));
     assert_eq!((skinny.tile.m, skinny.split_k), (16, 1));
     assert_eq!([square.role, skinny.role], ["main_flow_only"; 2]);
 }
 
 #[test]
-fn a_gpu_whose_registers_are_unknown_gets_at_most_64_sums_a_unit() {
+fn a_gpu_whose_registers_are_unknown_gets_at_most_64_sums_a_unit_and_64k_registers_a_cube() {
     let registry = Registry::new().unwrap().pinned(Pins {
         role: Some("main_flow_only"),
         ..Pins::default()
     });
-    let problem = problem("8192x8192x8192 f32 rc");
-    for kib in [32, 48, 64] {
+    let problems = ["8192x8192x8192 f32 rc", "8192x8192x8192 f16 rc"].map(problem);
+    for (kib, problem) in [32, 48, 64]
+        .into_iter()
+        .flat_map(|kib| problems.iter().map(move |problem| (kib, problem)))
+    {
         let mut gpu = Model::WebGpu.properties();
         gpu.hardware.max_shared_memory_size = kib << 10;
         gpu.hardware.max_units_per_cube = 1024;
+        gpu.hardware.max_cube_dim.0 = 1024;
         let gpu = Arc::new(gpu).into();
         for registry in [&Registry::new().unwrap(), &registry] {
-            let plan = registry.choose(&gpu, &problem).unwrap();
-            let valid = ValidPlan::new(registry.plugins(), &gpu, &problem, &plan).unwrap();
+            let plan = registry.choose(&gpu, problem).unwrap();
+            let valid = ValidPlan::new(registry.plugins(), &gpu, problem, &plan).unwrap();
             assert!(
                 plan.tile.m * plan.tile.n <= 64 * 32 * valid.planes().compute,
                 "{plan}"
             );
+            let registers = valid.registers() * 32 * valid.planes().total();
+            assert!(registers <= 1 << 16, "{plan}");
         }
     }
 }
