@@ -44,9 +44,9 @@ pub struct UnitSums {
     rows: Axis,
     #[cube(comptime)]
     columns: Axis,
-    /// Fragments in one part of a step.
+    /// How much of K one part of a step sums.
     #[cube(comptime)]
-    rounds: u32,
+    part_depth: u32,
 }
 
 #[cube]
@@ -61,7 +61,7 @@ impl Accumulator for UnitSums {
             column: unit % columns.units * columns.run,
             rows,
             columns,
-            rounds: comptime!(spec.tile.k / rows.depth / parts(&spec)),
+            part_depth: comptime!(spec.tile.k / parts(&spec)),
         }
     }
 
@@ -73,15 +73,14 @@ impl Accumulator for UnitSums {
     }
 
     fn multiply(&mut self, a: &Stage, b: &Stage, #[comptime] part: u32) {
-        let depth = comptime!(self.rows.depth);
-        let share = comptime!(self.rounds * depth);
-        let mut k = comptime!(part * share).runtime();
+        let part_depth = comptime!(self.part_depth);
+        let mut k = comptime!(part * part_depth).runtime();
         // This is CubeCL's only loop with its test at the end; `break` sets a flag for the top. A
         // driver that masks lanes in place of branching follows a test at the top with an idle round.
         while {
             self.add_round(a, b, k);
-            k += depth;
-            k < (part + 1) * share
+            k += self.rows.depth;
+            k < (part + 1) * part_depth
         } {}
     }
 

@@ -37,8 +37,8 @@ pub(crate) struct Gpu {
     memory_rate: f64,
     /// What `mma.sync` reaches of `tensor_rate`.
     mma_share: f64,
-    /// Whether its plans are checked against its registers, as CUDA's are.
-    is_checked: bool,
+    /// Sums that a unit is sure to hold.
+    most_sums: f64,
 }
 
 impl Gpu {
@@ -57,7 +57,8 @@ impl Gpu {
             f64_rate,
             memory_rate,
             mma_share,
-            is_checked: device.has_barriers(),
+            // Plans for CUDA are checked against its registers. wgpu does not say how many there are.
+            most_sums: device.sm().map_or(64.0, |_| f64::INFINITY),
         }
     }
 
@@ -113,12 +114,6 @@ impl Gpu {
         main + LAUNCH + partial_sums / (self.memory_rate * processors)
     }
 
-    /// Whether a cube's sums are sure to stay in registers.
-    fn holds(&self, plan: &Plan, valid: &ValidPlan) -> bool {
-        self.is_checked
-            || (sums_per_unit(plan, valid) <= 64.0 && cube_registers(valid) <= REGISTERS)
-    }
-
     /// How many cubes share a processor.
     fn resident(&self, plan: &Plan, valid: &ValidPlan) -> f64 {
         if plan.engine == Engine::Wgmma {
@@ -149,7 +144,7 @@ impl Gpu {
         let planes = f64::from(valid.planes().compute);
         let busy_schedulers = (planes * resident / SCHEDULERS).min(1.0);
         let mut math = self.math(problem.dtype, plan, planes) / busy_schedulers;
-        if !self.holds(plan, valid) {
+        if sums_per_unit(plan, valid) > self.most_sums || cube_registers(valid) > REGISTERS {
             math *= SPILLING;
         }
         let staged = total(&|load| f64::from(load.load.stage.bytes()));

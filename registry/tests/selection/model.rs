@@ -135,24 +135,23 @@ fn a_gpu_whose_registers_are_unknown_gets_at_most_64_sums_a_unit_and_64k_registe
         ..Pins::default()
     });
     let problems = ["8192x8192x8192 f32 rc", "8192x8192x8192 f16 rc"].map(problem);
-    for (kib, problem) in [32, 48, 64]
-        .into_iter()
-        .flat_map(|kib| problems.iter().map(move |problem| (kib, problem)))
-    {
+    for kib in [32, 48, 64] {
         let mut gpu = Model::WebGpu.properties();
         gpu.hardware.max_shared_memory_size = kib << 10;
         gpu.hardware.max_units_per_cube = 1024;
         gpu.hardware.max_cube_dim.0 = 1024;
         let gpu = Arc::new(gpu).into();
         for registry in [&Registry::new().unwrap(), &registry] {
-            let plan = registry.choose(&gpu, problem).unwrap();
-            let valid = ValidPlan::new(registry.plugins(), &gpu, problem, &plan).unwrap();
-            assert!(
-                plan.tile.m * plan.tile.n <= 64 * 32 * valid.planes().compute,
-                "{plan}"
-            );
-            let registers = valid.registers() * 32 * valid.planes().total();
-            assert!(registers <= 1 << 16, "{plan}");
+            for problem in &problems {
+                let plan = registry.choose(&gpu, problem).unwrap();
+                let valid = ValidPlan::new(registry.plugins(), &gpu, problem, &plan).unwrap();
+                assert!(
+                    plan.tile.m * plan.tile.n <= 64 * 32 * valid.planes().compute,
+                    "{plan}"
+                );
+                let registers = valid.registers() * 32 * valid.planes().total();
+                assert!(registers <= 1 << 16, "{plan}");
+            }
         }
     }
 }
