@@ -18,6 +18,8 @@ type Error = Box<dyn std::error::Error>;
 fn main() -> Result<(), Error> {
     let client = client()?;
     let bench = Bench::new(&client, Registry::new()?);
+    #[cfg(feature = "peers")]
+    let bench = bench.with_peers(&tilefeed_benches::Peer::ALL);
     let dtype = bench.default_dtype();
     let mut criterion = Criterion::default()
         .sample_size(10)

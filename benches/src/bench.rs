@@ -7,6 +7,8 @@ use tilefeed::measure::{Contender, Failure, Method, Progress, Workload, Workload
 use tilefeed::{DType, Device, Layout, Pins, Plan, Problem, Registry, Shape, StrategyPair};
 use tilefeed_sim::Model;
 
+#[cfg(feature = "peers")]
+use crate::Peer;
 use crate::{Case, Row, Suite};
 
 /// The name of the entrant that runs whatever `matmul` would.
@@ -22,7 +24,7 @@ pub struct Bench {
     model: Option<Model>,
     method: Method,
     #[cfg(feature = "peers")]
-    peers: bool,
+    peers: Vec<Peer>,
 }
 
 /// A strategy, the automatic choice or a peer, as it is entered for one problem.
@@ -63,7 +65,7 @@ impl Bench {
             model,
             method: model.map_or_else(Method::default, |_| Method::QUICK),
             #[cfg(feature = "peers")]
-            peers: false,
+            peers: Vec::new(),
         }
     }
 
@@ -73,11 +75,12 @@ impl Bench {
         Self { method, ..self }
     }
 
-    /// Measures cuBLASLt and cubek-matmul as well.
+    /// Measures these peers as well, each once.
     #[cfg(feature = "peers")]
-    pub fn with_peers(self) -> Self {
+    pub fn with_peers(self, peers: &[Peer]) -> Self {
+        let named = Peer::ALL.into_iter().filter(|peer| peers.contains(peer));
         Self {
-            peers: true,
+            peers: named.collect(),
             ..self
         }
     }
@@ -138,22 +141,24 @@ impl Bench {
         self.line_up().into_iter().map(entrant).collect()
     }
 
-    /// cuBLASLt, and the fastest of cubek-matmul's strategies on `case`'s workload.
+    /// The peers, each at its best on `case`'s workload.
     #[cfg(feature = "peers")]
     #[doc(hidden)]
-    pub fn peers(&self, case: &Case, workload: &mut Workload) -> [Entrant<'_>; 2] {
+    pub fn peers(&self, case: &Case, workload: &mut Workload) -> Vec<Entrant<'_>> {
         use crate::peers::{cubek, cublas};
 
         // A peer multiplies as TF32 just where we do.
         let problem = workload.problem();
+        let dtype = problem.dtype;
         let tf32 = self
             .registry
             .choose(&self.device, problem)
             .is_ok_and(|plan| plan.tf32);
-        [
-            cublas(&self.client, case, problem.dtype, tf32),
-            cubek::fastest(&self.client, workload, tf32, self.is_simulated()),
-        ]
+        let enter = |peer: &Peer| match peer {
+            Peer::CublasLt => cublas(&self.client, case, dtype, tf32),
+            Peer::Cubek => cubek::fastest(&self.client, workload, tf32, self.is_simulated()),
+        };
+        self.peers.iter().map(enter).collect()
     }
 
     /// Verifies and times every entrant on a case, whose type is `dtype` unless it has its own.
@@ -169,7 +174,7 @@ impl Bench {
         #[cfg(feature = "peers")]
         let entrants = {
             let mut all = entrants;
-            if self.peers {
+            if !self.peers.is_empty() {
                 progress(Step::Sifting);
                 all.extend(self.peers(case, &mut workload));
             }

@@ -20,9 +20,7 @@ use tilefeed::DType;
 use tilefeed::host::DeviceMatrix;
 use tilefeed::measure::{Buffers, Contender, Failure, Method, Workload};
 
-use crate::Entrant;
-
-const NAME: &str = "cubek-matmul";
+use crate::{Entrant, Peer};
 
 /// Enough samples that one bad one does not put a slower strategy first.
 const SIFTING: Method = Method {
@@ -70,7 +68,7 @@ pub(crate) fn fastest<'a>(
         }
     };
     Entrant {
-        name: NAME.into(),
+        name: Peer::Cubek.to_string(),
         peer: true,
         plan: None,
         variant: best.as_ref().ok().map(ToString::to_string),

@@ -1,16 +1,22 @@
 //! Other libraries, measured on the same buffers. They never serve `matmul`.
 
+#[cfg(feature = "peers")]
 pub(crate) mod cubek;
-#[cfg(feature = "cuda")]
+#[cfg(all(feature = "peers", feature = "cuda"))]
 mod cublas;
+mod name;
 
-use cubecl::prelude::Client;
-use tilefeed::DType;
-use tilefeed::measure::Failure;
+pub use name::{Peer, UnknownPeer};
 
-use crate::{Case, Entrant};
+#[cfg(feature = "peers")]
+use {
+    crate::{Case, Entrant},
+    cubecl::prelude::Client,
+    tilefeed::{DType, measure::Failure},
+};
 
 /// cuBLASLt, which declines wherever it cannot run.
+#[cfg(feature = "peers")]
 #[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
 pub(crate) fn cublas(client: &Client, case: &Case, dtype: DType, tf32: bool) -> Entrant<'static> {
     let contender = match client.name() {
@@ -19,7 +25,7 @@ pub(crate) fn cublas(client: &Client, case: &Case, dtype: DType, tf32: bool) -> 
         _ => Err(Failure::declined("it needs a CUDA device")),
     };
     Entrant {
-        name: "cublaslt".into(),
+        name: Peer::CublasLt.to_string(),
         peer: true,
         plan: None,
         variant: None,

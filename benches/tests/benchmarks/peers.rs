@@ -1,13 +1,16 @@
 //! cubek-matmul runs beside the strategies; cuBLASLt, which needs a GPU, declines.
 
 use tilefeed::{DType, Layout, Registry, Shape};
-use tilefeed_benches::{Bench, Case, Row, Status};
+use tilefeed_benches::{Bench, Case, Peer, Row, Status};
 
 fn rows(client: &cubecl::prelude::Client) -> Vec<Row> {
     let bench =
         Bench::new(client, Registry::new().unwrap()).method(tilefeed::measure::Method::QUICK);
     let case = Case::new(Shape::new(64, 96, 128), Layout::RC);
-    let rows = bench.with_peers().run(&case, DType::F32, |_| ()).unwrap();
+    let rows = bench
+        .with_peers(&Peer::ALL)
+        .run(&case, DType::F32, |_| ())
+        .unwrap();
     let peers: Vec<_> = rows
         .iter()
         .filter(|row| row.peer)
@@ -26,6 +29,19 @@ fn on_the_simulator_a_peer_is_counted_and_gives_no_ratio() {
     let rows = rows(&tilefeed_sim::Model::WebGpu.client());
     assert!(rows.last().unwrap().traffic.unwrap().bytes_read >= (64 + 96) * 128 * 4);
     assert!(rows.iter().all(|row| row.speedup.is_empty()));
+}
+
+#[test]
+fn only_the_named_peers_run_and_each_once() {
+    let bench = Bench::new(
+        &tilefeed_sim::Model::WebGpu.client(),
+        Registry::new().unwrap(),
+    );
+    let bench = bench.with_peers(&["cuBLASLt".parse().unwrap(), Peer::CublasLt]);
+    let case = Case::new(Shape::new(8, 8, 8), Layout::RC);
+    let rows = bench.run(&case, DType::F32, |_| ()).unwrap();
+    let peers = rows.iter().filter(|row| row.peer).map(|row| &row.name);
+    assert_eq!(peers.collect::<Vec<_>>(), ["cublaslt"]);
 }
 
 #[cfg(feature = "wgpu")]

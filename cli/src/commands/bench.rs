@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use tilefeed::measure::WorkloadError;
 use tilefeed::{DType, Registry};
-use tilefeed_benches::{Bench, Case, Report, Row, Status, Step};
+use tilefeed_benches::{Bench, Case, Peer, Report, Row, Status, Step};
 
 use crate::args::{DeviceArgs, SelectionArgs, ShapeArgs};
 use crate::output::{self, OutputFile, outln};
@@ -23,11 +23,11 @@ use crate::{Error, limits, progress};
 #[command(after_help = "Examples:
   tilefeed bench
   tilefeed bench --shape 1024x1024x1024 --layout rr,rc --dtype f32 --peers
-  tilefeed bench --suite decode --csv decode.csv --plot decode.svg")]
+  tilefeed bench --suite decode --peers cublaslt --csv decode.csv --plot decode.svg")]
 pub struct Args {
-    /// Measure cuBLASLt and cubek-matmul too; needs a build with `--features peers`
-    #[arg(long)]
-    peers: bool,
+    /// Measure cublaslt and cubek-matmul too, or those named; needs a build with `--features peers`
+    #[arg(long, value_name = "NAME", num_args = 0.., value_delimiter = ',', default_missing_values = Peer::ALL.map(Peer::name))]
+    peers: Vec<Peer>,
     /// Save the results as CSV
     #[arg(long, value_name = "FILE")]
     csv: Option<PathBuf>,
@@ -53,7 +53,7 @@ struct Document<'a> {
 }
 
 pub fn run(args: Args) -> Result<(), Error> {
-    if args.peers && !cfg!(feature = "peers") {
+    if !args.peers.is_empty() && !cfg!(feature = "peers") {
         return Err(Error::Usage(
             "this program has no peers; build it with `--features peers`".into(),
         ));
@@ -69,11 +69,7 @@ pub fn run(args: Args) -> Result<(), Error> {
         Ok((bench, cases, dtype))
     })?;
     #[cfg(feature = "peers")]
-    let bench = if args.peers {
-        bench.with_peers()
-    } else {
-        bench
-    };
+    let bench = bench.with_peers(&args.peers);
 
     let bar = progress_bar(cases.len());
     let measure = |case: &Case| {

@@ -122,6 +122,13 @@ fn bad_input_is_refused_and_no_file_is_touched() {
     assert_eq!(folder.read("good.csv"), b"m,n,k\n8,8,8");
 }
 
+#[test]
+fn an_unknown_peer_is_refused_with_those_that_there_are() {
+    Folder::new()
+        .tilefeed("bench --peers cublaslt,mkl")
+        .refused(&["`mkl`", "cublaslt, cubek-matmul"]);
+}
+
 #[cfg(not(feature = "peers"))]
 #[test]
 fn peers_that_were_not_built_say_how_to_get_them() {
