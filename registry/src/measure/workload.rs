@@ -77,7 +77,7 @@ impl Workload {
                 seed += 1;
                 match std::ptr::eq(geometry, &matmul.out) {
                     true => HostMatrix::poisoned(geometry.clone(), 0),
-                    false => fill(geometry.clone(), seed),
+                    false => in_memory_order(geometry, |geometry| fill(geometry, seed)),
                 }
             });
             let reference = Reference::new(&host.map(|matrix| matrix), coverage)?;
@@ -188,6 +188,14 @@ impl Workload {
                 matrix.overwrite(&self.client, original);
             }
         }
+    }
+}
+
+/// Fills a column-major matrix by columns: by rows, every element of a large one misses the cache.
+fn in_memory_order(geometry: &Geometry, fill: impl Fn(Geometry) -> HostMatrix) -> HostMatrix {
+    match geometry.strides[..] {
+        [.., 1, pitch] if pitch > 1 => fill(geometry.clone().transposed()).transposed(),
+        _ => fill(geometry.clone()),
     }
 }
 
