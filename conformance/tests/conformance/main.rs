@@ -3,12 +3,14 @@
 //! Everything runs in the simulator, but for the tests in `vulkan`.
 
 mod acceptance;
+mod held_output;
 mod properties;
 mod refusals;
 mod register_tiles;
 mod suite;
 mod traffic;
 mod vulkan;
+mod wide_stores;
 
 use tilefeed::{Device, Plan, Registry};
 use tilefeed_conformance::{Case, Outcome};

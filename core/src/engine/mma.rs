@@ -2,7 +2,7 @@
 
 use cubecl::prelude::*;
 
-use super::{Accumulator, AccumulatorExpand, INSTRUCTION_DEPTH};
+use super::{Accumulator, AccumulatorExpand, INSTRUCTION_DEPTH, quad};
 use crate::kernel::ptx::value_of;
 use crate::kernel::schedule::Work;
 use crate::kernel::types::Acc;
@@ -38,6 +38,10 @@ pub fn planes(tile: Tile) -> Result<u32, &'static str> {
     Ok(down * across)
 }
 
+pub fn plane_columns(tile: Tile) -> u32 {
+    tile.n / grid(tile).1
+}
+
 #[derive(CubeType)]
 pub struct MmaSums {
     /// `[rows / 16, columns / 8]`
@@ -57,7 +61,7 @@ impl Accumulator for MmaSums {
     fn new(plane: u32, #[comptime] spec: Spec) -> MmaSums {
         let across = comptime!(grid(spec.tile).1);
         let rows = comptime!(spec.tile.m / grid(spec.tile).0);
-        let columns = spec.tile.n / across;
+        let columns = comptime!(plane_columns(spec.tile));
         MmaSums {
             sums: Array::<Block>::new((rows / 16 * columns / 8) as usize),
             row: plane / across * rows,
@@ -110,21 +114,24 @@ impl Accumulator for MmaSums {
 
     fn finish(&mut self) {}
 
-    fn write(&self, writer: &mut Writer, work: &Work) {
+    fn write_held(&mut self, _writer: &Writer, _step: u32) {}
+
+    fn drain(&mut self, _writer: &Writer) {}
+
+    fn write(&mut self, writer: &mut Writer, work: &Work) {
         let blocks = comptime!(self.columns / 8);
-        let lane = lane();
-        let row = work.row + self.row + lane / 4;
-        let column = work.column + self.column + lane % 4 * 2;
+        let row = work.row + self.row + lane() / 4;
+        let column = work.column + self.column;
         #[unroll]
         for eighth in 0..comptime!(self.rows / 8) {
+            let mut sums = Sequence::<Acc>::new();
             #[unroll]
             for j in 0..blocks {
                 let block = self.sums[(eighth / 2 * blocks + j) as usize];
-                let mut pair = Sequence::<Acc>::new();
-                pair.push(Acc::cast_from(block.extract(eighth as usize % 2 * 2)));
-                pair.push(Acc::cast_from(block.extract(eighth as usize % 2 * 2 + 1)));
-                writer.write(&work.batch, row + 8 * eighth, column + 8 * j, &pair);
+                sums.push(Acc::cast_from(block.extract(eighth as usize % 2 * 2)));
+                sums.push(Acc::cast_from(block.extract(eighth as usize % 2 * 2 + 1)));
             }
+            quad::write_row(writer, &work.batch, row + 8 * eighth, column, &sums);
         }
     }
 }

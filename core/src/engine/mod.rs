@@ -1,6 +1,7 @@
 //! What multiplies a pair of stages into a tile's sums.
 
 mod mma;
+mod quad;
 mod register_tile;
 mod unit;
 mod wgmma;
@@ -102,11 +103,12 @@ impl Engine {
         }
     }
 
-    /// How many neighbouring columns of the output one unit holds.
+    /// How many neighbouring columns of the output one unit can write.
     pub(crate) fn run_length(self, spec: &Spec) -> u32 {
         match self {
             Self::Unit => register_tile::Axis::both(spec.loads())[1].run,
-            Self::Mma | Self::Wgmma => 2,
+            Self::Mma => quad::run_length(mma::plane_columns(spec.tile)),
+            Self::Wgmma => quad::run_length(spec.tile.n),
         }
     }
 
@@ -143,5 +145,12 @@ pub(crate) trait Accumulator: CubeType + Sized {
     /// Waits for every step.
     fn finish(&mut self);
 
-    fn write(&self, writer: &mut Writer, work: &Work);
+    /// Writes the tile. An engine may hold some of it back, to get on with the next.
+    fn write(&mut self, writer: &mut Writer, work: &Work);
+
+    /// Writes a little of what is held back, while a step is being multiplied.
+    fn write_held(&mut self, writer: &Writer, step: u32);
+
+    /// Writes all that is held back, and waits until the cube may end.
+    fn drain(&mut self, writer: &Writer);
 }

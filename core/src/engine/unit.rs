@@ -86,7 +86,11 @@ impl Accumulator for UnitSums {
 
     fn finish(&mut self) {}
 
-    fn write(&self, writer: &mut Writer, work: &Work) {
+    fn write_held(&mut self, _writer: &Writer, _step: u32) {}
+
+    fn drain(&mut self, _writer: &Writer) {}
+
+    fn write(&mut self, writer: &mut Writer, work: &Work) {
         let rows = comptime!(self.rows);
         let columns = comptime!(self.columns);
         #[unroll]

@@ -5,8 +5,8 @@
 
 use cubecl::prelude::*;
 
-use super::{Accumulator, AccumulatorExpand, INSTRUCTION_DEPTH};
-use crate::kernel::bulk_store::{PANEL, Staging};
+use super::{Accumulator, AccumulatorExpand, INSTRUCTION_DEPTH, quad};
+use crate::kernel::bulk_store::{Staging, panel_of};
 use crate::kernel::labels::here;
 use crate::kernel::schedule::Work;
 use crate::kernel::types::Acc;
@@ -52,11 +52,18 @@ pub fn register_split(spec: &Spec) -> Option<RegisterSplit> {
     })
 }
 
+/// Registers that a computing unit has no other use for, less a few for the sake of the estimate.
+fn spare_registers(spec: &Spec) -> u32 {
+    let limit = register_split(spec).map_or(spec.register_limit(), |split| split.consumer);
+    limit.saturating_sub(spec.registers() + 8)
+}
+
 #[derive(CubeType)]
 pub struct WgmmaSums {
     plane: u32,
     /// Zero until a tile's first instruction, which overwrites the sums instead of adding to them.
     started: u32,
+    staging: ComptimeOption<Staging>,
     #[cube(comptime)]
     spec: Spec,
 }
@@ -66,9 +73,15 @@ impl Accumulator for WgmmaSums {
     fn new(plane: u32, #[comptime] spec: Spec) -> WgmmaSums {
         let count = spec.sums_per_unit();
         gpu_asm!(".reg .f32 acc<{count}>;");
+        let staging = if spec.bulk_store {
+            ComptimeOption::new_Some(Staging::new(plane, comptime!(spare_registers(&spec)), spec))
+        } else {
+            ComptimeOption::new_None()
+        };
         WgmmaSums {
             plane,
             started: 0,
+            staging,
             spec,
         }
     }
@@ -106,50 +119,54 @@ impl Accumulator for WgmmaSums {
         gpu_asm!("wgmma.wait_group.sync.aligned 0;");
     }
 
-    fn write(&self, writer: &mut Writer, work: &Work) {
+    fn write(&mut self, writer: &mut Writer, work: &Work) {
         let spec = comptime!(self.spec);
         // Each plane has 16 rows. In every eight columns a unit has two, in two rows eight apart.
         let lane = lane();
         let top = work.row + 16 * self.plane;
         let row = top + lane / 4;
-        let column = work.column + lane % 4 * 2;
 
         if spec.bulk_store {
-            let staging = Staging::new(self.plane, spec);
+            let column = work.column + lane % 4 * 2;
+            let columns = comptime!(panel_of(spec.tile).columns);
+            let staging = self.staging.as_mut().unwrap();
+            staging.start_tile(&*writer, &work.batch, top, work.column);
             #[unroll]
-            for panel in 0..spec.tile.n / PANEL.columns {
-                staging.acquire(panel);
+            for panel in 0..spec.tile.n / columns {
+                let mut values = Sequence::<Acc>::new();
                 #[unroll]
-                for block in 0..PANEL.columns / 16 {
-                    let first = (panel * PANEL.columns + 16 * block) / 2;
-                    let mut values = Sequence::<Acc>::new();
-                    #[unroll]
-                    for i in first..first + 8 {
-                        values.push(writer.value(
-                            &work.batch,
-                            row + i / 2 % 2 * 8,
-                            column + (i / 4 * 8 + i % 2),
-                            sum(i),
-                        ));
-                    }
-                    staging.put(panel, 16 * block, &values);
+                for i in panel * columns / 2..(panel + 1) * columns / 2 {
+                    values.push(writer.value(
+                        &work.batch,
+                        row + i / 2 % 2 * 8,
+                        column + (i / 4 * 8 + i % 2),
+                        sum(i),
+                    ));
                 }
-                staging.send(
-                    panel,
-                    writer,
-                    &work.batch,
-                    top,
-                    work.column + panel * PANEL.columns,
-                );
+                staging.put(&*writer, panel, &values);
             }
         } else {
             #[unroll]
-            for i in 0..spec.sums_per_unit() / 2 {
-                let mut pair = Sequence::<Acc>::new();
-                pair.push(sum(2 * i));
-                pair.push(sum(2 * i + 1));
-                writer.write(&work.batch, row + i % 2 * 8, column + i / 2 * 8, &pair);
+            for eighth in 0..2u32 {
+                let mut sums = Sequence::<Acc>::new();
+                #[unroll]
+                for i in 0..spec.tile.n / 4 {
+                    sums.push(sum(i / 2 * 4 + 2 * eighth + i % 2));
+                }
+                quad::write_row(writer, &work.batch, row + 8 * eighth, work.column, &sums);
             }
+        }
+    }
+
+    fn write_held(&mut self, writer: &Writer, step: u32) {
+        if comptime!(self.spec.bulk_store) {
+            self.staging.as_mut().unwrap().keep_pace(writer, step);
+        }
+    }
+
+    fn drain(&mut self, writer: &Writer) {
+        if comptime!(self.spec.bulk_store) {
+            self.staging.as_mut().unwrap().drain(writer);
         }
     }
 }

@@ -1,7 +1,8 @@
 //! The output by way of shared memory and TMA, which stores whole lines and frees the planes at once.
 //!
-//! Each plane sends its own 16 rows, a panel of 64 columns at a time through two buffers, so planes
-//! never wait for each other.
+//! Each plane sends its own 16 rows, a panel at a time through two buffers, so planes never wait for
+//! each other. Panels wait their turn in spare registers, and leave while the next tile is being
+//! multiplied: the tensor cores idle only while the sums are rounded.
 
 use cubecl::prelude::*;
 use cubecl::server::BufferBinding;
@@ -15,25 +16,33 @@ use super::writer::Writer;
 use crate::loading::offset;
 use crate::plan::Spec;
 use crate::role::lane;
-use crate::{DType, Decline, Engine, Problem, StageLayout, Swizzle, View};
+use crate::{DType, Decline, Engine, Problem, StageLayout, Swizzle, Tile, View};
 
-/// One buffer. Only the size of its type matters.
-pub const PANEL: StageLayout = StageLayout {
-    dtype: DType::F16,
-    rows: 16,
-    columns: 64,
-    swizzle: Swizzle::B128,
-    width: 8,
-};
 const BUFFERS: u32 = 2;
 
+/// One buffer: the widest that divides the tile. Only the size of its type matters.
+pub fn panel_of(tile: Tile) -> StageLayout {
+    let swizzle = if tile.n.is_multiple_of(64) {
+        Swizzle::B128
+    } else {
+        Swizzle::B64
+    };
+    StageLayout {
+        dtype: DType::F16,
+        rows: 16,
+        columns: swizzle.span() / 2,
+        swizzle,
+        width: 8,
+    }
+}
+
 pub fn check(problem: &Problem, spec: &Spec) -> Result<(), Decline> {
-    let out = &problem.out;
+    let (out, panel) = (&problem.out, panel_of(spec.tile));
     let rules = [
         (spec.engine == Engine::Wgmma, "only wgmma's sums are"),
         (
-            spec.tile.n.is_multiple_of(PANEL.columns),
-            "the tile's width is not a multiple of 64",
+            spec.tile.n.is_multiple_of(panel.columns),
+            "the tile's width is not a multiple of 32",
         ),
         (!spec.split_k, "split-K writes partial sums"),
         (!problem.in_place, "it is C as well"),
@@ -48,7 +57,7 @@ pub fn check(problem: &Problem, spec: &Spec) -> Result<(), Decline> {
             "its rows do not end on a multiple of 16 bytes",
         ),
         (
-            dims(out).iter().all(|dim| dim.fault(out).is_none()),
+            dims(out, panel).iter().all(|dim| dim.fault(out).is_none()),
             "its strides are beyond a tensor map's limits",
         ),
     ];
@@ -60,24 +69,24 @@ pub fn check(problem: &Problem, spec: &Spec) -> Result<(), Decline> {
 
 pub fn shared_bytes(spec: &Spec) -> u32 {
     if spec.bulk_store {
-        spec.planes.compute * BUFFERS * PANEL.bytes()
+        spec.planes.compute * BUFFERS * panel_of(spec.tile).bytes()
     } else {
         0
     }
 }
 
-fn dims(out: &View) -> [MapDim; 3] {
+fn dims(out: &View, panel: StageLayout) -> [MapDim; 3] {
     [
         MapDim::batches(out),
         MapDim {
             extent: out.rows as usize,
             stride: out.row_stride,
-            box_extent: PANEL.rows,
+            box_extent: panel.rows,
         },
         MapDim {
             extent: out.columns as usize,
             stride: 1,
-            box_extent: PANEL.columns,
+            box_extent: panel.columns,
         },
     ]
 }
@@ -90,87 +99,188 @@ pub struct BulkTarget {
 }
 
 impl BulkTargetLaunch {
-    pub fn bind(out: &View, memory: BufferBinding) -> Self {
-        let map = tensor_map::bind(memory, out, &dims(out), out.dtype.into());
+    pub fn bind(out: &View, memory: BufferBinding, panel: StageLayout) -> Self {
+        let map = tensor_map::bind(memory, out, &dims(out, panel), out.dtype.into());
         Self::new(
-            map.with_swizzle(PANEL.swizzle.into()),
+            map.with_swizzle(panel.swizzle.into()),
             BatchCoordinateLaunch::of(out),
         )
     }
 }
 
-/// A plane's buffers.
+/// A unit's share of 16 rows by 16 columns, rounded and packed as `stmatrix` takes it.
+type Block = Vector<u32, Const<4>>;
+/// Steps of the next tile for each held panel. Any faster, and the stores of all cubes come in a
+/// burst that holds up their loads; any slower, and a short K ends with panels still unsent.
+const PACE: u32 = 2;
+
+/// A plane's rows of one tile, on their way out.
 #[derive(CubeType)]
 pub struct Staging {
-    memory: Shared<[Out]>,
+    buffers: Shared<[Out]>,
     plane: u32,
+    /// Where the rows go, as the tensor map's coordinates.
+    batch: u32,
+    row: u32,
+    column: u32,
+    /// The tile's panels from `first_held` on.
+    held: Array<Block>,
+    /// How many of them are still to be sent.
+    unsent: u32,
+    #[cube(comptime)]
+    first_held: u32,
+    #[cube(comptime)]
+    panels: u32,
+    #[cube(comptime)]
+    layout: StageLayout,
 }
 
 #[cube]
 impl Staging {
-    pub fn new(plane: u32, #[comptime] spec: Spec) -> Staging {
+    /// It holds back as many panels as fit into `spare` registers.
+    pub fn new(plane: u32, #[comptime] spare: u32, #[comptime] spec: Spec) -> Staging {
+        let layout = comptime!(panel_of(spec.tile));
+        let panels = spec.tile.n / layout.columns;
+        let blocks = layout.columns / 16;
+        let held = comptime!((spare / (4 * blocks)).min(panels));
         name(comptime!("the output's buffers".to_string()));
-        let memory = Shared::<[Out]>::new_aligned_slice(
-            comptime!(shared_bytes(&spec) as usize / 2),
-            ALIGNMENT as usize,
-        );
-        Staging { memory, plane }
+        Staging {
+            buffers: Shared::<[Out]>::new_aligned_slice(
+                comptime!(shared_bytes(&spec) as usize / 2),
+                ALIGNMENT as usize,
+            ),
+            plane,
+            batch: 0,
+            row: 0,
+            column: 0,
+            held: Array::<Block>::new(comptime!((held * blocks).max(1) as usize)),
+            unsent: 0,
+            first_held: panels - held,
+            panels,
+            layout,
+        }
     }
 
-    /// Waits until the buffer of a tile's `panel`-th panel has been read for its last store.
-    pub fn acquire(&self, #[comptime] panel: u32) {
-        if lane() == 0 {
-            // The last tile may have ended in either buffer.
+    /// Sends what is left of the last tile, and turns to the 16 rows from `row` on.
+    pub fn start_tile(&mut self, writer: &Writer, batch: &Sequence<u32>, row: u32, column: u32) {
+        self.send_all(writer);
+        self.batch = writer.bulk.as_ref().unwrap().batch.at(batch);
+        self.row = row;
+        self.column = column;
+        self.unsent = comptime!(self.panels - self.first_held).runtime();
+    }
+
+    /// Takes the tile's next panel. Each unit gives its values in the order of wgmma's sums.
+    pub fn put(&mut self, writer: &Writer, #[comptime] panel: u32, values: &Sequence<Acc>) {
+        let first_held = comptime!(self.first_held);
+        let count = comptime!(self.layout.columns / 16);
+        let mut blocks = Sequence::<Block>::new();
+        #[unroll]
+        for block in 0..count {
+            blocks.push(pack(values, 8 * block as usize));
+            if panel >= first_held {
+                self.held[((panel - first_held) * count + block) as usize] = blocks[block as usize];
+            }
+        }
+        if panel < first_held {
+            self.send(writer, panel, &blocks);
+        }
+    }
+
+    /// Sends a held panel every [`PACE`] steps.
+    pub fn keep_pace(&mut self, writer: &Writer, step: u32) {
+        if comptime!(self.first_held < self.panels) && self.unsent > 0 && step % PACE == PACE - 1 {
+            self.send_held(writer, 1u32);
+        }
+    }
+
+    /// Sends all that is held, and waits until TMA has read the buffers for the last time.
+    pub fn drain(&mut self, writer: &Writer) {
+        self.send_all(writer);
+        tma_group_wait_read(0usize);
+    }
+
+    fn send_all(&mut self, writer: &Writer) {
+        self.send_held(writer, comptime!(self.panels));
+    }
+
+    /// Sends the next `most` panels, or as many as there are.
+    fn send_held(&mut self, writer: &Writer, #[comptime] most: u32) {
+        let first_held = comptime!(self.first_held);
+        let count = comptime!(self.layout.columns / 16);
+        let panels = comptime!(self.panels);
+        let next = panels - self.unsent;
+        // Registers cannot be indexed at run time.
+        #[unroll]
+        for panel in first_held..panels {
+            if panel >= next && panel < next + most {
+                let mut blocks = Sequence::<Block>::new();
+                #[unroll]
+                for block in 0..count {
+                    blocks.push(self.held[((panel - first_held) * count + block) as usize]);
+                }
+                self.send(writer, panel, &blocks);
+                self.unsent -= 1;
+            }
+        }
+    }
+
+    /// Stores a panel by way of its buffer, unless it lies wholly outside the output.
+    fn send(&self, writer: &Writer, #[comptime] panel: u32, blocks: &Sequence<Block>) {
+        let layout = comptime!(self.layout);
+        let count = layout.columns / 16;
+        let lane = lane();
+        let start = (self.plane * BUFFERS + panel % BUFFERS) * layout.bytes();
+        if lane == 0 {
+            // The buffer's last store must have read it. The last tile may have ended in either.
             tma_group_wait_read(comptime!(if panel == 0 { 0 } else { BUFFERS as usize - 1 }));
         }
         sync_plane();
-    }
 
-    /// Stores 16 columns of a panel. Each unit gives eight values, in the order of mma's sums.
-    pub fn put(&self, #[comptime] panel: u32, #[comptime] column: u32, values: &Sequence<Acc>) {
-        let mut packed = Vector::<u32, Const<4>>::empty();
-        #[unroll]
-        for i in 0..4usize {
-            let mut pair = Vector::<Acc, Const<2>>::empty();
-            pair.insert(0usize, values[2 * i]);
-            pair.insert(1usize, values[2 * i + 1]);
-            packed.insert(
-                i,
-                u32::reinterpret(Vector::<Out, Const<2>>::cast_from(pair)),
-            );
-        }
         here();
-        let lane = lane();
-        let within = offset(lane % 16, column + lane / 16 * 8, PANEL);
-        let address = ptx::shared_address::<Out>(&self.memory) + self.start(panel) + within;
-        gpu_asm!("stmatrix.sync.aligned.m8n8.x4.shared.b16 [{}], {};", in(_) address, in(_) ptx::value_of::<Vector<u32, Const<4>>>(packed));
-    }
-
-    /// Sends a panel to `row` and `column` of the output, unless it lies wholly outside.
-    pub fn send(
-        &self,
-        #[comptime] panel: u32,
-        writer: &mut Writer,
-        batch: &Sequence<u32>,
-        row: u32,
-        column: u32,
-    ) {
+        #[unroll]
+        for block in 0..count {
+            let within = offset(lane % 16, 16 * block + lane / 16 * 8, layout);
+            let address = ptx::shared_address::<Out>(&self.buffers) + start + within;
+            gpu_asm!("stmatrix.sync.aligned.m8n8.x4.shared.b16 [{}], {};", in(_) address, in(_) ptx::value_of::<Block>(blocks[block as usize]));
+        }
         ptx::fence_async_proxy();
         sync_plane();
-        if lane() == 0 {
-            if row < writer.rows && column < writer.columns {
-                let target = writer.bulk.as_ref().unwrap();
-                let mut map = target.map;
-                let first = (self.start(panel) / 2) as usize;
-                let buffer = self.memory.slice(first, first + PANEL.bytes() as usize / 2);
-                let batch = target.batch.at(batch);
-                tma_store_3d(buffer, &mut map, batch as i32, row as i32, column as i32);
+
+        if lane == 0 {
+            let column = self.column + panel * layout.columns;
+            if self.row < writer.rows && column < writer.columns {
+                let mut map = writer.bulk.as_ref().unwrap().map;
+                let first = (start / 2) as usize;
+                let buffer = self
+                    .buffers
+                    .slice(first, first + layout.bytes() as usize / 2);
+                tma_store_3d(
+                    buffer,
+                    &mut map,
+                    self.batch as i32,
+                    self.row as i32,
+                    column as i32,
+                );
             }
             tma_group_commit();
         }
     }
+}
 
-    fn start(&self, #[comptime] panel: u32) -> u32 {
-        (self.plane * BUFFERS + panel % BUFFERS) * PANEL.bytes()
+/// Eight values from `first` on.
+#[cube]
+fn pack(values: &Sequence<Acc>, #[comptime] first: usize) -> Block {
+    let mut block = Block::empty();
+    #[unroll]
+    for i in 0..4usize {
+        let mut pair = Vector::<Acc, Const<2>>::empty();
+        pair.insert(0usize, values[first + 2 * i]);
+        pair.insert(1usize, values[first + 2 * i + 1]);
+        block.insert(
+            i,
+            u32::reinterpret(Vector::<Out, Const<2>>::cast_from(pair)),
+        );
     }
+    block
 }

@@ -4,12 +4,13 @@ use cubecl::prelude::*;
 use cubecl::server::{BufferBinding, Handle};
 use cubecl_environment::stream::StreamId;
 
-use super::addressing::{buffer, sequence};
+use super::addressing::buffer;
+use super::bulk_store::panel_of;
 use super::entry::{Grid, Launch, Program};
 use super::feed::OperandsLaunch;
 use super::pipeline::{Pipeline, PipelineExpand, PipelineLaunch};
 use super::reduce::{self, Reduce, ReduceExpand, ReduceLaunch};
-use super::schedule::ScheduleLaunch;
+use super::schedule::{BatchesLaunch, ScheduleLaunch};
 use super::types::Types;
 use super::writer::{WriteShape, WriterLaunch};
 use crate::engine::{MmaSums, UnitSums, WgmmaSums};
@@ -129,16 +130,21 @@ impl<'a> Launcher<'a> {
             .min(self.device.vector_width(problem.out.dtype));
         let shape = WriteShape {
             width: problem.out.vector_width(widest),
-            check_rows: !problem.m.is_multiple_of(spec.tile.m * spec.cluster),
-            check_columns: !problem.n.is_multiple_of(spec.tile.n),
+            check_rows: spec.feeds[0].load.checks_outer(),
+            check_columns: spec.feeds[1].load.checks_outer(),
         };
         let arguments = PipelineLaunch::new(
             OperandsLaunch::new(
                 loader(Side::A, &memory.a, &memory.scale_a)?,
                 loader(Side::B, &memory.b, &memory.scale_b)?,
             ),
-            ScheduleLaunch::of(problem, self.valid.work_items()),
-            WriterLaunch::bind(problem, memory, shape, spec.bulk_store),
+            ScheduleLaunch::of(problem, self.plan, self.valid.work_items()),
+            WriterLaunch::bind(
+                problem,
+                memory,
+                shape,
+                spec.bulk_store.then(|| panel_of(spec.tile)),
+            ),
             spec,
         );
         let grid = Grid {
@@ -161,31 +167,32 @@ impl<'a> Launcher<'a> {
         partial_sums: Option<BufferBinding>,
     ) -> Result<Launch<Reduce>, Decline> {
         let problem = self.problem;
+        let widest = [problem.dtype.accumulator(), problem.out.dtype]
+            .map(|dtype| self.device.vector_width(dtype));
         let shape = WriteShape {
-            width: 1,
+            width: problem.out.vector_width(widest[0].min(widest[1])),
             check_rows: false,
             check_columns: false,
         };
+        let vectors = elements(problem) / shape.width as usize;
         let arguments = ReduceLaunch::new(
             partial_sums.map(buffer).into(),
             self.plan.split_k,
-            elements(problem),
-            sequence(problem.out.batch.iter().map(|&(extent, _)| extent)),
-            WriterLaunch::bind(problem, memory, shape, false),
+            vectors,
+            BatchesLaunch::of(&problem.out),
+            WriterLaunch::bind(problem, memory, shape, None),
         );
         let grid = Grid {
             units: reduce::UNITS,
             // WebGPU's limit, and enough to fill any device.
-            cubes: elements(problem)
-                .div_ceil(reduce::UNITS as usize)
-                .min(65_535) as u32,
+            cubes: vectors.div_ceil(reduce::UNITS as usize).min(65_535) as u32,
             cluster: 1,
             address_type: self.device.address_type(problem.span)?,
         };
         Ok(Launch::new(
             self.client,
             grid,
-            Types::new(problem, 1, 1),
+            Types::new(problem, 1, shape.width),
             arguments,
         ))
     }

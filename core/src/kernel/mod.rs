@@ -2,6 +2,7 @@
 
 pub mod addressing;
 pub mod bulk_store;
+mod divisor;
 mod effects;
 mod entry;
 mod feed;

@@ -5,7 +5,7 @@ use cubecl::prelude::*;
 use super::feed::{Feeds, Operands};
 use super::ptx;
 use super::ring::{Ring, Slot};
-use super::schedule::Schedule;
+use super::schedule::{Schedule, first_item, item_stride};
 use super::writer::Writer;
 use crate::engine::{Accumulator, AccumulatorExpand, register_split};
 use crate::plan::Spec;
@@ -37,11 +37,6 @@ impl Pipeline {
         } else {
             self.consume::<E>(&ring, &mut sums, plane);
         }
-
-        // A cube must outlive its peer's last arrival on its barriers.
-        if spec.cluster > 1 {
-            ptx::sync_cluster();
-        }
     }
 
     /// The load-only planes run ahead of the consumers as far as the ring allows, into the next
@@ -53,8 +48,8 @@ impl Pipeline {
         }
         if plane < spec.loading_planes(Flow::LoadOnly) {
             let mut slot = Slot::first();
-            for turn in 0..self.schedule.turns(spec) {
-                let work = self.schedule.work(turn, spec);
+            for item in range_stepped(first_item(spec), self.schedule.items, item_stride(spec)) {
+                let work = self.schedule.work(item, spec);
                 let feeds = Feeds::new(
                     &self.operands,
                     &self.schedule,
@@ -90,8 +85,8 @@ impl Pipeline {
         let mut reading = Slot::first();
         let mut filling = Slot::first();
         let mut previous = 0u32;
-        for turn in 0..self.schedule.turns(spec) {
-            let work = self.schedule.work(turn, spec);
+        for item in range_stepped(first_item(spec), self.schedule.items, item_stride(spec)) {
+            let work = self.schedule.work(item, spec);
             let feeds = Feeds::new(
                 &self.operands,
                 &self.schedule,
@@ -133,6 +128,7 @@ impl Pipeline {
                     feeds.signal_full(ring, &filling);
                     filling.advance(spec.stages);
                 }
+                sums.write_held(&self.writer, step);
                 previous = reading.index;
                 reading.advance(spec.stages);
             }
@@ -143,7 +139,10 @@ impl Pipeline {
             }
             sums.write(&mut self.writer, &work);
         }
-        self.writer.drain();
+        sums.drain(&self.writer);
+        if spec.cluster > 1 && plane == 0 {
+            ring.outlive_peer(&mut reading);
+        }
     }
 
     /// Without barriers there are two slots: one is loaded while the other is multiplied, and a
@@ -157,8 +156,8 @@ impl Pipeline {
     ) {
         let spec = comptime!(self.spec);
         let parts = comptime!(spec.engine.parts(&spec));
-        for turn in 0..self.schedule.turns(spec) {
-            let work = self.schedule.work(turn, spec);
+        for item in range_stepped(first_item(spec), self.schedule.items, item_stride(spec)) {
+            let work = self.schedule.work(item, spec);
             let side_feeds = Feeds::new(
                 &self.operands,
                 &self.schedule,

@@ -69,21 +69,17 @@ pub fn wait_for_copies() {
     gpu_asm!("cp.async.wait_all;");
 }
 
-/// Waits for this unit's bulk stores. CubeCL's `tma_group_wait` emits a call that CUDA 13 lacks.
-#[cube]
-pub fn wait_for_bulk_stores() {
-    gpu_asm!("cp.async.bulk.wait_group 0;");
-}
-
 /// Orders ordinary accesses to shared memory against those of TMA and wgmma, as no barrier does.
 #[cube]
 pub fn fence_async_proxy() {
     gpu_asm!("fence.proxy.async.shared::cta;");
 }
 
+/// It orders only what [`publish_barriers`] has fenced. To release all else would cost a fence
+/// across the whole device.
 #[cube]
 pub fn sync_cluster() {
-    gpu_asm!("barrier.cluster.arrive; barrier.cluster.wait;");
+    gpu_asm!("barrier.cluster.arrive.relaxed; barrier.cluster.wait;");
 }
 
 /// True in one unit of the plane, always the same. `plane_elect` asks only the units that are

@@ -2,8 +2,8 @@
 
 use cubecl::prelude::*;
 
-use super::schedule::unravel;
-use super::types::Acc;
+use super::schedule::Batches;
+use super::types::{Acc, OutWidth};
 use super::writer::Writer;
 
 /// Units in one of its cubes.
@@ -13,11 +13,12 @@ pub const UNITS: u32 = 128;
 /// writes the result.
 #[derive(CubeType, CubeLaunch)]
 pub struct Reduce {
-    /// `[parts, batches, M, N]`
-    partial_sums: ComptimeOption<Box<[Acc]>>,
+    /// `[parts, batches, M, N]`, in vectors as wide as the writer's.
+    partial_sums: ComptimeOption<Box<[Vector<Acc, OutWidth>]>>,
     parts: u32,
-    elements: usize,
-    batch: Sequence<u32>,
+    /// Vectors in one part.
+    vectors: usize,
+    batches: Batches,
     writer: Writer,
 }
 
@@ -25,19 +26,24 @@ pub struct Reduce {
 impl Reduce {
     pub fn run(&mut self) {
         let first = CUBE_POS_X as usize * UNITS as usize + UNIT_POS as usize;
-        for element in range_stepped(first, self.elements, CUBE_COUNT_X as usize * UNITS as usize) {
-            let mut sum = Acc::from_int(0);
+        let width = comptime!(self.writer.shape.width as usize);
+        for vector in range_stepped(first, self.vectors, CUBE_COUNT_X as usize * UNITS as usize) {
+            let mut sum = Vector::<Acc, OutWidth>::new(Acc::from_int(0));
             #[comptime]
             if let ComptimeOption::Some(partial_sums) = &self.partial_sums {
                 for part in 0..self.parts {
-                    sum += partial_sums[part as usize * self.elements + element];
+                    sum += partial_sums[part as usize * self.vectors + vector];
                 }
             }
+            let element = vector * width;
             let rows = self.writer.rows as usize;
             let columns = self.writer.columns as usize;
-            let batch = unravel((element / columns / rows) as u32, &self.batch);
+            let batch = self.batches.position((element / columns / rows) as u32);
             let mut sums = Sequence::<Acc>::new();
-            sums.push(sum);
+            #[unroll]
+            for i in 0..width {
+                sums.push(sum.extract(i));
+            }
             self.writer.write(
                 &batch,
                 (element / columns % rows) as u32,

@@ -121,6 +121,16 @@ impl Ring {
         );
     }
 
+    /// Waits, from the slot after the last that was read, until the whole cluster is done with every
+    /// slot. A cube must outlive its peer's last arrival on its barriers.
+    pub fn outlive_peer(&self, next: &mut Slot) {
+        let stages = comptime!(self.spec.stages);
+        for _ in 0..stages {
+            self.wait_empty(&*next);
+            next.advance(stages);
+        }
+    }
+
     /// Says that `unit`, of those that load an operand, has run its tasks for a slot.
     ///
     /// Every loading plane arrives, even one with nothing to report. A plane that the barrier did

@@ -7,9 +7,8 @@ use super::addressing::{Addressing, AddressingLaunch, Scalars, ScalarsLaunch, bu
 use super::bulk_store::{BulkTarget, BulkTargetLaunch};
 use super::entry::Output;
 use super::labels::here;
-use super::ptx;
 use super::types::{Acc, Addend, Bias, Out, OutWidth};
-use crate::{Matmul, Problem};
+use crate::{Matmul, Problem, StageLayout};
 
 /// The output, and all that is added on the way to it.
 #[derive(CubeType, CubeLaunch)]
@@ -21,7 +20,7 @@ pub struct Writer {
     pub bulk: ComptimeOption<BulkTarget>,
     terms: Terms,
     #[cube(comptime)]
-    shape: WriteShape,
+    pub shape: WriteShape,
 }
 
 /// What the writer knows of its callers at compile time.
@@ -45,11 +44,12 @@ pub struct Terms {
 }
 
 impl WriterLaunch {
+    /// `panel` is the bulk store's, if there is one.
     pub fn bind(
         problem: &Problem,
         memory: &Matmul<BufferBinding>,
         shape: WriteShape,
-        bulk: bool,
+        panel: Option<StageLayout>,
     ) -> Self {
         let scalar = |value: f64| InputScalar::new(value, problem.dtype.accumulator());
         let c = problem
@@ -67,7 +67,8 @@ impl WriterLaunch {
                 .into(),
             problem.in_place,
         );
-        let bulk = bulk.then(|| BulkTargetLaunch::bind(&problem.out, memory.out.clone()));
+        let bulk =
+            panel.map(|panel| BulkTargetLaunch::bind(&problem.out, memory.out.clone(), panel));
         let addressing = AddressingLaunch::of(&problem.out);
         Self::new(
             buffer(memory.out.clone()),
@@ -122,13 +123,6 @@ impl Writer {
             row.min(self.rows - 1),
             column.min(self.columns - 1),
         )
-    }
-
-    /// Waits for this unit's bulk stores, which read the cube's shared memory.
-    pub fn drain(&self) {
-        if comptime!(self.bulk.is_some()) {
-            ptx::wait_for_bulk_stores();
-        }
     }
 
     fn contains(&self, row: u32, column: u32) -> bool {

@@ -112,6 +112,22 @@ impl Load {
         }
     }
 
+    /// Whether a stage may hang over the end of M, or of N.
+    pub(crate) fn checks_outer(&self) -> bool {
+        if self.k_major {
+            self.check_rows
+        } else {
+            self.check_columns
+        }
+    }
+
+    /// The same load, for an M or N of any size.
+    pub(crate) fn checking_outer(mut self) -> Self {
+        self.check_rows |= self.k_major;
+        self.check_columns |= !self.k_major;
+        self
+    }
+
     /// About how many instructions it takes to [read](crate::GlobalTensor::read) one vector of the
     /// stage and [write](crate::Stage::write) it.
     pub fn read_cost(&self) -> f32 {

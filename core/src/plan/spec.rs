@@ -1,5 +1,6 @@
 //! All that a kernel knows at compile time.
 
+use crate::engine::WARPGROUP;
 use crate::{DType, Engine, Flow, Load, Planes, Role, Signal, Tasks, Tile, UNITS_PER_PLANE};
 
 /// A valid plan worked out for one class of problems. Equal specs share one compiled kernel.
@@ -89,5 +90,19 @@ impl Spec {
     /// Sums that each computing unit holds.
     pub fn sums_per_unit(&self) -> u32 {
         self.tile.m * self.tile.n / (self.planes.compute * UNITS_PER_PLANE)
+    }
+
+    /// An estimate of the registers that a computing unit needs so as not to spill.
+    pub fn registers(&self) -> u32 {
+        let sums = self.sums_per_unit() * self.dtype.accumulator().size() / 4;
+        let is_main =
+            |feed: &&FeedSpec| feed.flow == Flow::Main && matches!(feed.tasks, Tasks::Shared(_));
+        let loading = 16 * self.feeds.iter().filter(is_main).count() as u32;
+        sums + self.engine.working_registers(self.dtype) + loading
+    }
+
+    /// What the compiler can give each unit of the cube: registers are dealt to planes in fours.
+    pub fn register_limit(&self) -> u32 {
+        (65_536 / self.units().next_multiple_of(WARPGROUP * UNITS_PER_PLANE) / 8 * 8).min(255)
     }
 }

@@ -86,11 +86,7 @@ impl ValidPlan {
             device.shared_bytes(),
         )?;
         if spec.has_barriers() {
-            Decline::unless_within(
-                "registers a unit",
-                valid.registers(),
-                register_limit(spec.units()),
-            )?;
+            Decline::unless_within("registers a unit", valid.registers(), spec.register_limit())?;
         }
         Ok(valid)
     }
@@ -107,11 +103,7 @@ impl ValidPlan {
 
     /// An estimate of the registers that a computing unit needs so as not to spill.
     pub fn registers(&self) -> u32 {
-        let sums = self.spec.sums_per_unit() * self.spec.dtype.accumulator().size() / 4;
-        let is_main =
-            |feed: &&FeedSpec| feed.flow == Flow::Main && matches!(feed.tasks, Tasks::Shared(_));
-        let loading = 16 * self.spec.feeds.iter().filter(is_main).count() as u32;
-        sums + self.spec.engine.working_registers(self.spec.dtype) + loading
+        self.spec.registers()
     }
 
     /// Tiles of the output over all batches, times the parts of K. A cluster's tiles count as one.
@@ -232,7 +224,7 @@ fn feed(
 ) -> Result<(FeedSpec, f32), Decline> {
     let strategy = plugins.strategy_for(plan, side)?;
     let operand = Operand::new(problem, plan, side);
-    let load = Load::new(device, problem, plan, &operand);
+    let mut load = Load::new(device, problem, plan, &operand);
     let loader = strategy.erased();
     loader.check(device, &operand, &load)?;
     match strategy.signal() {
@@ -244,6 +236,14 @@ fn feed(
             });
         }
         _ => {}
+    }
+    // M changes from call to call, and an edge costs a bulk copy nothing: one kernel serves all.
+    if (side, strategy.signal()) == (Side::A, Signal::Bytes)
+        && loader
+            .check(device, &operand, &load.checking_outer())
+            .is_ok()
+    {
+        load = load.checking_outer();
     }
     let feed = FeedSpec {
         load,
@@ -347,13 +347,9 @@ fn grid(device: &Device, problem: &Problem, plan: &Plan) -> Result<(u32, u32), D
             .min(i32::MAX as u32),
     };
     let items = items as u32;
-    Ok((
-        items,
-        items.min((resident / plan.cluster).max(1)) * plan.cluster,
-    ))
-}
-
-/// What the compiler can give each unit of a cube: registers are dealt to planes in fours.
-fn register_limit(units: u32) -> u32 {
-    (65_536 / units.next_multiple_of(WARPGROUP * UNITS_PER_PLANE) / 8 * 8).min(255)
+    // No more cubes than it takes to finish in as few turns: an idle processor leaves its power
+    // to the others.
+    let turns = items.div_ceil((resident / plan.cluster).max(1));
+    let clusters = items.div_ceil(turns.max(1));
+    Ok((items, clusters * plan.cluster))
 }
