@@ -17,17 +17,26 @@ type Fragment = Vector<u32, Const<4>>;
 /// A unit's share of 16 x 8 sums: two neighbouring columns, in two rows eight apart.
 type Block = Vector<f32, Const<4>>;
 
-/// The grid of planes over a tile: up to eight, each with at least 32 x 32 where it can.
+/// The grid of planes over a tile: up to eight, each with at least 32 x 32. Where that would leave
+/// one of a processor's four tensor cores idle, up to four, each with at least 16 x 16.
 fn grid(tile: Tile) -> (u32, u32) {
-    let split = |extent: u32, most: u32| {
-        (1..=most)
-            .rfind(|&parts| {
-                parts.is_power_of_two() && extent.is_multiple_of(16 * parts) && extent >= 32 * parts
-            })
-            .unwrap_or(1)
+    let cut = |planes: u32, least: u32| {
+        let split = |extent: u32, most: u32| {
+            (1..=most)
+                .rfind(|&parts| {
+                    parts.is_power_of_two()
+                        && extent.is_multiple_of(16 * parts)
+                        && extent >= least * parts
+                })
+                .unwrap_or(1)
+        };
+        let down = split(tile.m, if tile.m > tile.n { 4 } else { 2 });
+        (down, split(tile.n, planes / down))
     };
-    let down = split(tile.m, if tile.m > tile.n { 4 } else { 2 });
-    (down, split(tile.n, 8 / down))
+    match cut(8, 32) {
+        (down, across) if down * across < 4 => cut(4, 16),
+        roomy => roomy,
+    }
 }
 
 pub fn planes(tile: Tile) -> Result<u32, &'static str> {

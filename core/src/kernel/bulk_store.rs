@@ -110,9 +110,9 @@ impl BulkTargetLaunch {
 
 /// A unit's share of 16 rows by 16 columns, rounded and packed as `stmatrix` takes it.
 type Block = Vector<u32, Const<4>>;
-/// Steps of the next tile for each held panel. Any faster, and the stores of all cubes come in a
-/// burst that holds up their loads; any slower, and a short K ends with panels still unsent.
-const PACE: u32 = 2;
+/// Held columns that leave in a step of the next tile. With more, the stores of all cubes come in a
+/// burst that holds up their loads; with fewer, a short K ends with panels still unsent.
+const PACE: u32 = 32;
 
 /// A plane's rows of one tile, on their way out.
 #[derive(CubeType)]
@@ -187,9 +187,11 @@ impl Staging {
         }
     }
 
-    /// Sends a held panel every [`PACE`] steps.
+    /// Sends a held panel, if one is due at this step.
     pub fn keep_pace(&mut self, writer: &Writer, step: u32) {
-        if comptime!(self.first_held < self.panels) && self.unsent > 0 && step % PACE == PACE - 1 {
+        let steps = comptime!(self.layout.columns / PACE);
+        if comptime!(self.first_held < self.panels) && self.unsent > 0 && step % steps == steps - 1
+        {
             self.send_held(writer, 1u32);
         }
     }
