@@ -16,9 +16,9 @@ use cubek_matmul::routine::BlueprintStrategy::Inferred;
 use cubek_matmul::strategy::Strategy;
 use cubek_matmul::tiled::{self, cmma::CmmaStrategy};
 use cubek_std::InputBinding;
-use tilefeed::DType;
 use tilefeed::host::DeviceMatrix;
 use tilefeed::measure::{Buffers, Contender, Failure, Method, Workload};
+use tilefeed::{DType, Device, Problem};
 
 use crate::{Entrant, Peer};
 
@@ -30,6 +30,9 @@ const SIFTING: Method = Method {
     budget: Duration::from_secs(2),
 };
 
+/// How many strategies get those samples. Verifying a large product takes far longer than running it.
+const FINALISTS: usize = 6;
+
 /// The fastest strategy that gives the right result. It is timed anew beside the other entrants, so
 /// that a lucky sample here does not count.
 pub(crate) fn fastest<'a>(
@@ -38,8 +41,10 @@ pub(crate) fn fastest<'a>(
     tf32: bool,
     is_simulated: bool,
 ) -> Entrant<'a> {
+    let &Problem { m, n, dtype, .. } = workload.problem();
+    let has_tensor_cores = Device::new(client).sm().is_some() && dtype != DType::F64;
     // Its tensor-core strategies take f32 as TF32 without asking.
-    let turns_to_tf32 = workload.problem().dtype == DType::F32
+    let turns_to_tf32 = dtype == DType::F32
         && client
             .properties()
             .supports_type(cubecl::tf32::elem_type_native());
@@ -48,6 +53,9 @@ pub(crate) fn fastest<'a>(
         // The simulator's times rank nothing.
         (true, true) => vec![Strategy::Auto],
         (true, false) => vec![SimpleUnit(Default::default()).into()],
+        // NVRTC takes minutes over its unit kernels, which stand no chance against tensor cores.
+        (false, true) if has_tensor_cores && m.min(n) > 1 => on_tensor_cores(),
+        (false, true) if has_tensor_cores => [for_vectors(), on_tensor_cores()].concat(),
         (false, true) => [on_units(), on_tensor_cores()].concat(),
         (false, false) => on_units(),
     };
@@ -56,10 +64,11 @@ pub(crate) fn fastest<'a>(
     let best = match &strategies[..] {
         [only] => Ok(only),
         all => {
-            let mut contenders: Vec<_> = all.iter().map(enter).collect();
+            let finalists = finalists(workload, all, enter);
+            let mut contenders: Vec<_> = finalists.iter().copied().map(enter).collect();
             let outcomes = workload.measure(&mut contenders, &SIFTING, |_| ());
-            let timed = all
-                .iter()
+            let timed = finalists
+                .into_iter()
                 .zip(outcomes)
                 .filter_map(|(strategy, outcome)| Some((strategy, outcome.ok()?.median())));
             let best = timed.min_by_key(|&(_, median)| median);
@@ -74,6 +83,25 @@ pub(crate) fn fastest<'a>(
         variant: best.as_ref().ok().map(ToString::to_string),
         contender: best.map(enter),
     }
+}
+
+/// The right ones that were fastest in one unverified launch.
+fn finalists<'s, 'c>(
+    workload: &mut Workload,
+    strategies: &'s [Strategy],
+    enter: impl Fn(&Strategy) -> Contender<'c>,
+) -> Vec<&'s Strategy> {
+    let mut timed: Vec<_> = strategies
+        .iter()
+        .filter_map(|strategy| Some((workload.time(&mut enter(strategy), 1).ok()?, strategy)))
+        .collect();
+    timed.sort_by_key(|&(time, _)| time);
+    timed
+        .into_iter()
+        .map(|(_, strategy)| strategy)
+        .filter(|strategy| workload.verify(&mut enter(strategy)).is_ok())
+        .take(FINALISTS)
+        .collect()
 }
 
 fn contender(client: &Client, strategy: Strategy) -> Contender<'_> {
@@ -101,9 +129,12 @@ macro_rules! each {
     };
 }
 
+fn for_vectors() -> Vec<Strategy> {
+    each![Default::default(); SimpleVecMat, DoubleVecMat, GemvUnitPerpendicular, Gemm]
+}
+
 fn on_units() -> Vec<Strategy> {
-    let mut all =
-        each![Default::default(); SimpleVecMat, DoubleVecMat, GemvUnitPerpendicular, Gemm];
+    let mut all = for_vectors();
     for tile_size in [MaxTileSize, MinTileSize] {
         all.push(SimpleUnit(Inferred(SimpleUnitSelectionArgs { tile_size })).into());
         all.push(DoubleUnit(Inferred(DoubleUnitSelectionArgs { tile_size })).into());

@@ -6,26 +6,45 @@ use super::{Report, Row, Status, bytes, figure, printable, seconds};
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "device: {}", printable(&self.device))?;
-        if self.simulated {
-            write!(
-                f,
-                "\nTimes are the simulator's own, on the CPU, and say nothing of a GPU's."
-            )?;
-        }
+        write!(f, "{}", self.preamble())?;
+        self.problems
+            .iter()
+            .try_for_each(|rows| write!(f, "\n\n{}", self.table(rows)))
+    }
+}
+
+impl Report {
+    /// What stands above the tables.
+    pub fn preamble(&self) -> String {
+        let warning = match self.simulated {
+            true => "\nTimes are the simulator's own, on the CPU, and say nothing of a GPU's.",
+            false => "",
+        };
+        format!("device: {}{warning}", printable(&self.device))
+    }
+
+    /// The table of one of its problems, to print as soon as that is measured.
+    pub fn table(&self, rows: &[Row]) -> impl fmt::Display {
+        fmt::from_fn(|f| self.write_table(f, rows))
+    }
+
+    fn write_table(&self, f: &mut fmt::Formatter<'_>, rows: &[Row]) -> fmt::Result {
+        let Some(first) = rows.first() else {
+            return Ok(());
+        };
         let peers = self.peers();
         let headings = self.headings(&peers);
         let mut widths: Vec<_> = headings
             .iter()
             .map(|heading| heading.chars().count())
             .collect();
-        for row in self.rows() {
+        for row in rows {
             for (width, cell) in widths.iter_mut().zip(self.cells(row, &peers)) {
                 *width = cell.chars().count().max(*width);
             }
         }
-        let names = self
-            .rows()
+        let names = rows
+            .iter()
             .map(|row| row.name.chars().count())
             .max()
             .unwrap_or(0);
@@ -38,34 +57,29 @@ impl fmt::Display for Report {
             write!(f, "\n{}", printable(line.trim_end()))
         };
 
-        for rows in &self.problems {
-            let Some(first) = rows.first() else { continue };
-            write!(f, "\n\n{}", printable(&first.heading()))?;
-            line(f, "", &headings, "plan")?;
-            for row in rows {
-                // A device's error may run to many lines, which JSON and CSV keep.
-                let reason = row
-                    .reason
-                    .iter()
-                    .flat_map(|reason| reason.split_whitespace());
-                let reason = reason.take(60).collect::<Vec<_>>().join(" ");
-                match row.status {
-                    Status::Ok => line(f, &row.name, &self.cells(row, &peers), &row.kernel()),
-                    Status::Declined => line(f, &row.name, &[], &format!("declined: {reason}")),
-                    status => line(
-                        f,
-                        &row.name,
-                        &[],
-                        &format!("{status}: {reason} ({})", row.kernel()),
-                    ),
-                }?;
-            }
+        write!(f, "{}", printable(&first.heading()))?;
+        line(f, "", &headings, "plan")?;
+        for row in rows {
+            // A device's error may run to many lines, which JSON and CSV keep.
+            let reason = row
+                .reason
+                .iter()
+                .flat_map(|reason| reason.split_whitespace());
+            let reason = reason.take(60).collect::<Vec<_>>().join(" ");
+            match row.status {
+                Status::Ok => line(f, &row.name, &self.cells(row, &peers), &row.kernel()),
+                Status::Declined => line(f, &row.name, &[], &format!("declined: {reason}")),
+                status => line(
+                    f,
+                    &row.name,
+                    &[],
+                    &format!("{status}: {reason} ({})", row.kernel()),
+                ),
+            }?;
         }
         Ok(())
     }
-}
 
-impl Report {
     fn headings(&self, peers: &[&str]) -> Vec<String> {
         let own: &[_] = match self.simulated {
             true => &[

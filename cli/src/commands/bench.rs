@@ -85,11 +85,22 @@ pub fn run(args: Args) -> Result<(), Error> {
         // One problem that is too large does not cost a suite the others.
         rows.unwrap_or_else(|reason| bench.decline(case, dtype, &reason.to_string()))
     };
-    let report = Report {
+    let mut report = Report {
         device: target.to_string(),
         simulated: bench.is_simulated(),
-        problems: cases.iter().map(measure).collect(),
+        problems: Vec::new(),
     };
+    // A suite can take minutes, and one that is cut short should leave what it has measured.
+    let print = |text: String| match args.json {
+        true => Ok(()),
+        false => bar.suspend(|| outln!("{text}")),
+    };
+    let mut printed = print(report.preamble());
+    for (index, case) in cases.iter().enumerate() {
+        report.problems.push(measure(case));
+        printed =
+            printed.and_then(|()| print(format!("\n{}", report.table(&report.problems[index]))));
+    }
     bar.finish_and_clear();
 
     // None of the three is lost to another's error, and a fault outranks them all.
@@ -101,7 +112,7 @@ pub fn run(args: Args) -> Result<(), Error> {
                 target: &target,
                 results: report.rows().collect(),
             }),
-            false => outln!("{report}"),
+            false => printed,
         },
     ];
     verdict(&report).and(written.into_iter().collect())

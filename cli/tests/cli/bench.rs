@@ -1,5 +1,8 @@
 //! `tilefeed bench`.
 
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+
 use crate::support::{Folder, assert_mentions};
 
 /// One entrant and one kernel, so that a run is quick.
@@ -46,6 +49,24 @@ fn every_strategy_and_the_automatic_choice_has_a_result() {
         named("tma_partial")["reason"].as_str().unwrap(),
         &["130 bytes"],
     );
+}
+
+#[test]
+fn a_run_that_is_killed_has_printed_the_problems_that_it_finished() {
+    let line = format!("{ONE_PLAN} --shape 64x64x64 --shape 2048x2048x2048");
+    let mut child = Command::new(env!("CARGO_BIN_EXE_tilefeed"))
+        .args(line.split(' '))
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap())
+        .lines()
+        .map(Result::unwrap);
+    assert!(lines.any(|line| line.starts_with("  tma_partial")));
+    child.kill().unwrap();
+    child.wait().unwrap();
+    assert!(!lines.any(|line| line.contains("2048")));
 }
 
 #[test]
