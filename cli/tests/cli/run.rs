@@ -20,19 +20,19 @@ fn operands() -> (Folder, Array, Array) {
 #[test]
 fn the_report_names_the_simulator_the_plan_and_the_error() {
     let report = Folder::new()
-        .run("--shape 256x256x256 --dtype bf16 --verify")
+        .run("--shape 512x512x256 --dtype bf16 --verify")
         .ok();
     assert_mentions(
         &report,
         &[
             "sim:h100",
             "the simulator",
-            "256x256x256 bf16",
+            "512x512x256 bf16",
             "tma_partial, wgmma, load_only_first, tile",
             "stages",
         ],
     );
-    assert_mentions(&report, &["passed", "65536 elements", "largest error"]);
+    assert_mentions(&report, &["passed", "262144 elements", "largest error"]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! What the cost model picks, where published results say what is right.
+//! What the cost model picks, where times on an H100, or published results, say what is right.
 
 use std::sync::Arc;
 
@@ -66,6 +66,27 @@ fn a_skinny_problem_gets_small_tiles_in_a_deep_ring() {
         assert_eq!(plan.strategy, "tma_partial".into(), "M = {m}: {plan}");
         assert!(plan.tile.m * plan.tile.n <= 64 * 128, "M = {m}: {plan}");
         assert!(plan.stages >= 6, "M = {m}: {plan}");
+    }
+}
+
+/// In each of these the plan that comes to mind first was slower on the card by 9% or more.
+#[test]
+fn tiles_that_lost_on_an_h100_are_not_picked() {
+    for (words, engine, [m, n]) in [
+        // TMA is slow to fill the rest of wgmma's 64 rows with zeros.
+        ("1x4096x4096 bf16 rc", Engine::Mma, [16, 32]),
+        ("16x4096x14336 bf16 rc", Engine::Mma, [16, 32]),
+        // The largest tile, with K cut in two, pays for its partial sums.
+        ("512x4096x14336 bf16 rc", Engine::Wgmma, [128, 128]),
+        // 224 columns would fill the last wave better, but leave in narrower stores.
+        ("8192x8192x512 bf16 rc", Engine::Wgmma, [128, 256]),
+    ] {
+        let plan = pick(Model::H100, words);
+        assert_eq!(
+            (plan.engine, [plan.tile.m, plan.tile.n], plan.split_k),
+            (engine, [m, n], 1),
+            "{words}: {plan}"
+        );
     }
 }
 

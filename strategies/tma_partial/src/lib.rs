@@ -46,7 +46,7 @@ impl PartialLoadingStrategy for TmaPartial {
     }
 
     fn cost(&self, _load: &Load) -> f32 {
-        8.0
+        4.0
     }
 
     fn bind(&self, binding: Binding<'_>) -> MappedOperandLaunch {
