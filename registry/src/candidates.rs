@@ -203,7 +203,7 @@ fn pinned_or<T>(pin: Option<T>, all: impl IntoIterator<Item = T>) -> Vec<T> {
     pin.map_or_else(|| all.into_iter().collect(), |pin| vec![pin])
 }
 
-/// An engine's tiles. Depths are in bytes, as a stage's row is one swizzle span whatever its type.
+/// An engine's tiles. Depths are in bytes, as swizzle spans and reads are, whatever the type.
 fn tiles(engine: Engine, dtype: DType) -> impl Iterator<Item = Tile> {
     #[rustfmt::skip]
     let tiles: &[[u32; 3]] = match engine {

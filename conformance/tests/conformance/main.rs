@@ -7,6 +7,7 @@ mod held_output;
 mod properties;
 mod refusals;
 mod register_tiles;
+mod schedule;
 mod suite;
 mod traffic;
 mod vulkan;

@@ -5,6 +5,7 @@
 
 use cubecl::prelude::*;
 
+use crate::kernel::ptx::shuffle_xor;
 use crate::kernel::types::Acc;
 use crate::kernel::writer::Writer;
 use crate::role::lane;
@@ -61,8 +62,8 @@ fn exchange(values: &Sequence<Acc>, #[comptime] distance: u32) -> Sequence<Acc> 
         let mut upper_half = Sequence::<Acc>::new();
         #[unroll]
         for i in 2 * block * apart..(2 * block + 1) * apart {
-            let received =
-                plane_shuffle_xor(select(is_upper, values[i], values[i + apart]), distance);
+            let sent = f32::cast_from(select(is_upper, values[i], values[i + apart]));
+            let received = Acc::cast_from(shuffle_xor(sent, distance));
             exchanged.push(select(is_upper, received, values[i]));
             upper_half.push(select(is_upper, values[i + apart], received));
         }

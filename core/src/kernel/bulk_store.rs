@@ -1,8 +1,8 @@
 //! The output by way of shared memory and TMA, which stores whole lines and frees the planes at once.
 //!
 //! Each plane sends its own 16 rows, a panel at a time through two buffers, so planes never wait for
-//! each other. Panels wait their turn in spare registers, and leave while the next tile is being
-//! multiplied: the tensor cores idle only while the sums are rounded.
+//! each other. As many panels as fit wait in spare registers, and leave while the next tile is being
+//! multiplied, so that the tensor cores need not idle for them.
 
 use cubecl::prelude::*;
 use cubecl::server::BufferBinding;

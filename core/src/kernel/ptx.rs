@@ -91,6 +91,15 @@ pub fn elect() -> bool {
     elected == 1
 }
 
+/// The value of the lane whose index differs in the bits of `distance`. It waits for the whole
+/// plane, where `plane_shuffle_xor` takes whichever lanes a branch has left together.
+#[cube]
+pub fn shuffle_xor(value: f32, #[comptime] distance: u32) -> f32 {
+    let received: f32;
+    gpu_asm!("shfl.sync.bfly.b32 {}, {}, {distance}, 0x1f, 0xffffffff;", out(_) received, in(_) value);
+    received
+}
+
 /// Gives registers back to the cube's pool (`"dec"`), or waits to take more (`"inc"`).
 #[cube]
 pub fn set_registers(#[comptime] change: &str, #[comptime] count: u32) {

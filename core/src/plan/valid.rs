@@ -237,7 +237,7 @@ fn feed(
         }
         _ => {}
     }
-    // M changes from call to call, and an edge costs a bulk copy nothing: one kernel serves all.
+    // M changes from call to call, and TMA checks edges anyway, so one kernel serves every M.
     if (side, strategy.signal()) == (Side::A, Signal::Bytes)
         && loader
             .check(device, &operand, &load.checking_outer())

@@ -2,6 +2,7 @@
 
 use cubecl::prelude::*;
 use cubecl_cpp::cuda::ptx::generic_to_shared;
+use tilefeed_sim::FaultKind;
 
 use crate::common::{Bench, ONE};
 
@@ -95,6 +96,28 @@ fn conversions_guards_and_packing() {
         bench.read::<u32>(&output),
         [lane(23), lane(23), lane(14)].concat()
     );
+}
+
+#[cube(launch)]
+fn butterfly(output: &mut [u32], lanes: u32) {
+    if UNIT_POS < lanes {
+        let received: u32;
+        gpu_asm!("shfl.sync.bfly.b32 {}, {}, 5, 0x1f, 0xffffffff;", out(_) received, in(_) UNIT_POS * 10);
+        output[UNIT_POS as usize] = received;
+    }
+}
+
+#[test]
+fn a_shuffle_needs_every_lane_that_it_names() {
+    let bench = Bench::h100();
+    let [whole, half] = [32, 16].map(|lanes| {
+        let output = bench.upload(&[0u32; 32]);
+        butterfly::launch(&bench.client, ONE, CubeDim::new_1d(32), output.arg(), lanes);
+        output
+    });
+    let expected: Vec<_> = (0..32).map(|lane| (lane ^ 5) * 10).collect();
+    assert_eq!(bench.read::<u32>(&whole), expected);
+    bench.assert_fault(&half, FaultKind::IllegalInstruction, &["member mask"]);
 }
 
 /// Plane 1 waits in the other two ways that kernels spell it, and plane 0 arrives last.

@@ -1,4 +1,4 @@
-//! cuBLASLt on CubeCL's buffers. This has been compiled, and has never run on a GPU.
+//! cuBLASLt on CubeCL's buffers.
 //!
 //! CubeCL and cudarc both retain the card's primary context, so a buffer's address means the same
 //! to both. CubeCL does not lend its stream, so cuBLASLt has one of its own. The two are never busy

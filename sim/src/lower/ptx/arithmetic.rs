@@ -1,5 +1,7 @@
 //! The PTX that only moves and computes values.
 
+use cubecl_ir::Builtin;
+
 use super::{Instruction, parse::Operand, scalar_named};
 use crate::{
     lanes::{Reg, lanes},
@@ -49,6 +51,18 @@ impl Lowering<'_> {
         let value = match (operation, inputs) {
             (["mov"], [source]) => return self.ptx_move(result, source, scalar),
             (["activemask"], []) => vec![self.active_mask()],
+            (["shfl", "sync", "bfly"], [source, distance, clamp, members])
+                if self.immediate(clamp)? == 0x1f =>
+            {
+                let members = self.read_word(members)?;
+                self.b.emit(Op::Sync(SyncOp::AssertActive), &[], &[members]);
+                let lane = self.position(Builtin::UnitPosPlane, Scalar::U32)[0];
+                let across = lanes!(|lane: u32, distance: u32| -> u32 { lane ^ distance });
+                let distance = self.read_word(distance)?;
+                let from = self.b.word(across, &[lane, distance]);
+                let source = self.element(source, scalar)?[0];
+                self.b.produce(Op::Shuffle, 1, &[source, from])
+            }
             (["selp"], [yes, no, condition]) => {
                 let (yes, no) = (self.element(yes, scalar)?, self.element(no, scalar)?);
                 let condition = self.read_word(condition)?;
