@@ -9,10 +9,12 @@
 
 mod bench;
 mod cases;
+mod peer;
+#[cfg(feature = "peers")]
 mod peers;
 mod report;
 
 pub use bench::{AUTO, Bench, Entrant, Step};
 pub use cases::{Case, Shapes, ShapesError, Suite, UnknownSuite, read_shapes};
-pub use peers::{Peer, UnknownPeer};
+pub use peer::{Peer, UnknownPeer};
 pub use report::{Report, Row, Status, Traffic};

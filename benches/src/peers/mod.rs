@@ -1,22 +1,16 @@
 //! Other libraries, measured on the same buffers. They never serve `matmul`.
 
-#[cfg(feature = "peers")]
 pub(crate) mod cubek;
-#[cfg(all(feature = "peers", feature = "cuda"))]
+#[cfg(feature = "cuda")]
 mod cublas;
-mod name;
 
-pub use name::{Peer, UnknownPeer};
+use cubecl::prelude::Client;
+use tilefeed::DType;
+use tilefeed::measure::Failure;
 
-#[cfg(feature = "peers")]
-use {
-    crate::{Case, Entrant},
-    cubecl::prelude::Client,
-    tilefeed::{DType, measure::Failure},
-};
+use crate::{Case, Entrant, Peer};
 
 /// cuBLASLt, which declines wherever it cannot run.
-#[cfg(feature = "peers")]
 #[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
 pub(crate) fn cublas(client: &Client, case: &Case, dtype: DType, tf32: bool) -> Entrant<'static> {
     let contender = match client.name() {

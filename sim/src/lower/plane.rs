@@ -37,10 +37,10 @@ impl Lowering<'_> {
                 self.b.constant(lane as u32)
             }
             "shuffle" => self.word(node, 1)?,
-            "shuffle_xor" | "shuffle_up" | "shuffle_down" => {
+            "shuffle_xor" => self.lane_across(self.word(node, 1)?),
+            "shuffle_up" | "shuffle_down" => {
                 // A lane whose source would be outside the plane keeps its own value.
                 let function = match node.name {
-                    "shuffle_xor" => lanes!(|lane: u32, by: u32| -> u32 { lane ^ by }),
                     "shuffle_up" => {
                         lanes!(|lane: u32, by: u32| -> u32 { lane.checked_sub(by).unwrap_or(lane) })
                     }
@@ -60,6 +60,13 @@ impl Lowering<'_> {
         Ok(cells
             .flat_map(|cell| self.b.produce(Op::Shuffle, 1, &[cell, source]))
             .collect())
+    }
+
+    /// The lane whose index differs in the bits of `distance`.
+    pub(super) fn lane_across(&mut self, distance: Reg) -> Reg {
+        let lane = self.position(Builtin::UnitPosPlane, Scalar::U32)[0];
+        let across = lanes!(|lane: u32, by: u32| -> u32 { lane ^ by });
+        self.b.word(across, &[lane, distance])
     }
 
     pub(super) fn active_mask(&mut self) -> Reg {

@@ -1,7 +1,5 @@
 //! The PTX that only moves and computes values.
 
-use cubecl_ir::Builtin;
-
 use super::{Instruction, parse::Operand, scalar_named};
 use crate::{
     lanes::{Reg, lanes},
@@ -56,10 +54,8 @@ impl Lowering<'_> {
             {
                 let members = self.read_word(members)?;
                 self.b.emit(Op::Sync(SyncOp::AssertActive), &[], &[members]);
-                let lane = self.position(Builtin::UnitPosPlane, Scalar::U32)[0];
-                let across = lanes!(|lane: u32, distance: u32| -> u32 { lane ^ distance });
                 let distance = self.read_word(distance)?;
-                let from = self.b.word(across, &[lane, distance]);
+                let from = self.lane_across(distance);
                 let source = self.element(source, scalar)?[0];
                 self.b.produce(Op::Shuffle, 1, &[source, from])
             }
