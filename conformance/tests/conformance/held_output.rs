@@ -6,7 +6,7 @@ use tilefeed_sim::Model;
 
 use crate::assert_passes;
 
-/// Each cube takes three tiles, which differ in batch, row and column. Both edges are ragged.
+/// Most cubes take three tiles, each in another batch and place. Both edges are ragged.
 fn three_turns(strategy: &'static str, tile: Tile, steps: u32, cluster: u32) -> Case {
     let name = format!("{strategy} {tile}, {steps} steps, clusters of {cluster}");
     let shape = [2 * tile.m * cluster - 24, 2 * tile.n - 8, steps * tile.k];

@@ -1,6 +1,8 @@
 //! Division by a number that the host knows.
 //!
 //! A GPU has no instruction to divide, and its stand-in is some thirty that each wait for the last.
+//! CubeCL's `FastDivmod` needs device properties that our launcher's scope lacks, and goes back to
+//! dividing on a device without 64-bit integers.
 
 use cubecl::prelude::*;
 

@@ -1,4 +1,4 @@
-//! The cost of a plan on a GPU. The constants are fitted to times on an H100 SXM, at 1755 clocks a
+//! The cost of a plan on a GPU. Most constants are fitted to times on an H100 SXM, at 1755 clocks a
 //! microsecond; what sets other cards apart comes from their published rates.
 
 use tilefeed_core::{
@@ -12,7 +12,8 @@ use super::{instructions, steps, sums_per_unit, tasks, tiles};
 const LATENCY: f64 = 1350.0;
 /// Clocks that one more kernel launch costs.
 const LAUNCH: f64 = 5600.0;
-/// Clocks before the first load of a strategy whose units each work out addresses of their own.
+/// A handicap in clocks, not a fitted one, for a strategy whose units share a stage. Without it,
+/// near ties change the loader, and so the kernel, from one M to the next.
 const ADDRESSING: f64 = 400.0;
 /// Bytes of shared memory that add a clock to a launch: a ring takes time to fill and to drain.
 const RING_RATE: f64 = 1500.0;
