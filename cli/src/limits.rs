@@ -2,17 +2,15 @@
 
 use indicatif::BinaryBytes;
 use sysinfo::{MemoryRefreshKind, System};
-use tilefeed::{Engine, Geometry, Matmul, Plan, Problem};
+use tilefeed::{Engine, Geometry, Matmul, OutOfMemory, Plan, Problem};
 
 use crate::target::{Kind, Target};
 
 /// A job that is past a limit.
 #[derive(Debug, thiserror::Error)]
 pub enum TooLarge {
-    #[error("a tensor of {} is too large: the device's limit for one buffer is {}", BinaryBytes(*needs), BinaryBytes(*limit))]
-    Buffer { needs: u64, limit: u64 },
-    #[error("the tensors take {}; the device's memory limit is {}", BinaryBytes(*needs), BinaryBytes(*limit))]
-    Device { needs: u64, limit: u64 },
+    #[error(transparent)]
+    Device(#[from] OutOfMemory),
     #[error("this needs about {} of host memory; the limit is the {} that is available", BinaryBytes(*needs), BinaryBytes(*limit))]
     Host { needs: u64, limit: u64 },
     #[error(
@@ -68,19 +66,7 @@ pub fn check_product(
         ]));
     }
     let (largest, total) = (buffers.iter().copied().fold(0, u64::max), sum(&buffers));
-    let memory = &target.device.properties().memory;
-    if largest > memory.max_page_size {
-        return Err(TooLarge::Buffer {
-            needs: largest,
-            limit: memory.max_page_size,
-        });
-    }
-    if let Some(limit) = memory.max_memory().filter(|&limit| total > limit) {
-        return Err(TooLarge::Device {
-            needs: total,
-            limit,
-        });
-    }
+    target.device.check_memory(buffers)?;
 
     if target.kind == Kind::Simulator {
         let padded = [
@@ -155,7 +141,7 @@ mod tests {
         let four = plain.beta(1.0, out.clone());
         assert!(matches!(check(four.clone()), Err(TooLarge::Work { .. })));
         assert!(
-            matches!(check(four.bias(out)), Err(TooLarge::Device { limit, .. }) if limit == 24 << 30)
+            matches!(check(four.bias(out)), Err(TooLarge::Device(OutOfMemory::Total { limit, .. })) if limit == 24 << 30)
         );
     }
 

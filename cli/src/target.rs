@@ -6,6 +6,7 @@ use cubecl::device::{DeviceUnavailable, WgpuDevice, WgpuDeviceKind};
 use cubecl::prelude::Client;
 use serde::{Serialize, Serializer, ser::SerializeMap};
 use tilefeed::Device;
+pub use tilefeed::DeviceKind as Kind;
 use tilefeed_sim::Model;
 
 use crate::{Error, nvrtc};
@@ -17,15 +18,6 @@ pub enum DeviceName {
     /// The adapters are numbered from discrete GPUs down to software drivers.
     Wgpu(usize),
     Sim(Model),
-}
-
-/// What really executes a device's kernels, and so what its timings are worth.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    Gpu,
-    SoftwareDriver,
-    Simulator,
 }
 
 /// Why a device cannot be opened.
@@ -60,21 +52,22 @@ impl DeviceName {
     }
 
     pub fn open(self) -> Result<Target, Error> {
-        let (kind, client) = self
+        let client = self
             .connect()
             .map_err(|why| Error::Unavailable(self, why))?;
+        let device = Device::new(&client);
         Ok(Target {
             name: self,
-            kind,
-            device: Device::new(&client),
+            kind: device.kind(),
+            device,
             client,
         })
     }
 
     /// CubeCL panics when asked for a client of a device that is absent, so this looks first.
-    fn connect(self) -> Result<(Kind, Client), Unavailable> {
-        let (kind, device) = match self {
-            Self::Sim(model) => return Ok((Kind::Simulator, model.client())),
+    fn connect(self) -> Result<Client, Unavailable> {
+        let device = match self {
+            Self::Sim(model) => return Ok(model.client()),
             Self::Cuda(index) => {
                 let card = cubecl::Device::cuda(index).map_err(|why| match why {
                     DeviceUnavailable::NotLinked(_) => Unavailable::NotBuilt("cuda"),
@@ -86,7 +79,7 @@ impl DeviceName {
                     },
                 })?;
                 nvrtc::Toolkit::find()?;
-                (Kind::Gpu, card)
+                card
             }
             Self::Wgpu(_) if !cfg!(feature = "wgpu") => return Err(Unavailable::NotBuilt("wgpu")),
             Self::Wgpu(index) => {
@@ -96,14 +89,10 @@ impl DeviceName {
                     .into_iter()
                     .nth(index)
                     .ok_or(Unavailable::Absent { what, count })?;
-                match adapter.kind {
-                    WgpuDeviceKind::Cpu => (Kind::SoftwareDriver, adapter.into()),
-                    _ => (Kind::Gpu, adapter.into()),
-                }
+                adapter.into()
             }
         };
-        let client = panic::catch_unwind(|| device.client()).map_err(|_| Unavailable::Driver)?;
-        Ok((kind, client))
+        panic::catch_unwind(|| device.client()).map_err(|_| Unavailable::Driver)
     }
 }
 
@@ -157,16 +146,6 @@ impl fmt::Display for DeviceName {
             Self::Wgpu(index) => write!(f, "wgpu:{index}"),
             Self::Sim(model) => write!(f, "sim:{model}"),
         }
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Gpu => "a GPU",
-            Self::SoftwareDriver => "a software driver, on the CPU",
-            Self::Simulator => "the simulator, on the CPU",
-        })
     }
 }
 

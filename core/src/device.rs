@@ -1,10 +1,12 @@
 //! What a device can do, in the terms that plans are checked in.
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
+use bytesize::ByteSize;
 use cubecl::ir::features::{Tma, TypeUsage};
 use cubecl::ir::{OpaqueType, Type};
 use cubecl::prelude::*;
+use serde::Serialize;
 
 use crate::{DType, Decline};
 
@@ -14,6 +16,28 @@ pub struct Device {
     properties: Arc<DeviceProperties>,
     sm: Option<u32>,
     dtypes: u8,
+}
+
+/// What executes a device's kernels, and so what its times are worth.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DeviceKind {
+    /// A card, or an integrated GPU.
+    Gpu,
+    /// A driver that runs kernels on the CPU, such as Mesa's llvmpipe.
+    SoftwareDriver,
+    /// tilefeed's simulator, which stands for a GPU.
+    Simulator,
+}
+
+/// Buffers that a device cannot hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs, reason = "each message documents its variant and fields")]
+pub enum OutOfMemory {
+    #[error("a tensor of {:.2} is too large: the device's limit for one buffer is {:.2}", ByteSize(*needs), ByteSize(*limit))]
+    Buffer { needs: u64, limit: u64 },
+    #[error("the tensors take {:.2}; the device's memory limit is {:.2}", ByteSize(*needs), ByteSize(*limit))]
+    Total { needs: u64, limit: u64 },
 }
 
 impl Device {
@@ -30,6 +54,20 @@ impl Device {
     /// The name that the driver gives.
     pub fn name(&self) -> &str {
         &self.properties.identity.name
+    }
+
+    /// What executes its kernels.
+    pub fn kind(&self) -> DeviceKind {
+        let identity = &self.properties.identity;
+        // A virtual machine may present Mesa's as a card, under a name that wraps the real one.
+        let is_mesas = ["llvmpipe", "LLVMPIPE", "lavapipe"].map(|name| self.name().contains(name));
+        if identity.fingerprint.starts_with("sim_") {
+            DeviceKind::Simulator
+        } else if identity.physical.is_none() || is_mesas.contains(&true) {
+            DeviceKind::SoftwareDriver
+        } else {
+            DeviceKind::Gpu
+        }
     }
 
     /// The compute capability (80, 89, 90, ...) of an NVIDIA device that takes the pipeline's
@@ -59,6 +97,23 @@ impl Device {
         u32::try_from(self.properties.hardware.max_shared_memory_size).unwrap_or(u32::MAX)
     }
 
+    /// Checks that the device can hold buffers of these sizes in bytes, all at once.
+    pub fn check_memory(&self, buffers: impl IntoIterator<Item = u64>) -> Result<(), OutOfMemory> {
+        let memory = &self.properties.memory;
+        let mut total = 0u64;
+        for needs in buffers {
+            let limit = memory.max_page_size;
+            if needs > limit {
+                return Err(OutOfMemory::Buffer { needs, limit });
+            }
+            total = total.saturating_add(needs);
+        }
+        match (total, memory.max_memory()) {
+            (needs, Some(limit)) if needs > limit => Err(OutOfMemory::Total { needs, limit }),
+            _ => Ok(()),
+        }
+    }
+
     /// The most units in a one-dimensional cube.
     pub(crate) fn max_units(&self) -> u32 {
         let hardware = &self.properties.hardware;
@@ -66,9 +121,10 @@ impl Device {
     }
 
     /// How many loop iterations, of all loops together, one unit may run. llvmpipe takes more for an
-    /// endless loop, and leaves it with no error.
+    /// endless loop, and leaves it with no error. It goes by many names, so every software driver
+    /// is held to its limit.
     pub(crate) fn loop_limit(&self) -> Option<u32> {
-        self.name().starts_with("llvmpipe").then_some(65_535)
+        (self.kind() == DeviceKind::SoftwareDriver).then_some(65_535)
     }
 
     /// Declines a type that the device cannot store and convert.
@@ -113,5 +169,15 @@ impl From<Arc<DeviceProperties>> for Device {
             sm,
             dtypes,
         }
+    }
+}
+
+impl fmt::Display for DeviceKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Gpu => "a GPU",
+            Self::SoftwareDriver => "a software driver, on the CPU",
+            Self::Simulator => "the simulator, on the CPU",
+        })
     }
 }

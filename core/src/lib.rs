@@ -28,7 +28,7 @@ mod kernel;
 #[allow(dead_code)]
 mod loading;
 
-pub use device::Device;
+pub use device::{Device, DeviceKind, OutOfMemory};
 pub use dtype::{DType, UnknownDType};
 pub use engine::Engine;
 pub use kernel::labels::here;

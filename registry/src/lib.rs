@@ -32,8 +32,9 @@ pub use rejection::{NoPlan, Rejection};
 pub use shape::{BadLayout, BadShape, Layout, Shape};
 pub use tilefeed_core::Error as TensorError;
 pub use tilefeed_core::{
-    DType, Decline, Device, Engine, Flow, Geometry, MAX_EXTENT, Matmul, Matrix, Plan, Plugins,
-    Problem, ReaderMode, StoredTiles, StrategyPair, Swizzle, Tile, ValidPlan, product_shape,
+    DType, Decline, Device, DeviceKind, Engine, Flow, Geometry, MAX_EXTENT, Matmul, Matrix,
+    OutOfMemory, Plan, Plugins, Problem, ReaderMode, StoredTiles, StrategyPair, Swizzle, Tile,
+    ValidPlan, product_shape,
 };
 pub use tilefeed_host as host;
 // A crate that no code names is not linked, and its strategy would be missing.

@@ -330,10 +330,7 @@ fn what_cannot_be_measured_is_refused_before_allocating() {
             .unwrap()
             .to_string()
     };
-    assert!(
-        refusal(Shape::new(1 << 20, 1 << 20, 8))
-            .contains("largest tensor needs 4398046511104 bytes")
-    );
-    assert!(refusal(Shape::new(60_000, 60_000, 60_000)).contains("measuring needs"));
+    assert!(refusal(Shape::new(1 << 20, 1 << 20, 8)).contains("a tensor of 4.00 TiB is too large"));
+    assert!(refusal(Shape::new(60_000, 60_000, 60_000)).contains("memory limit is 80.00 GiB"));
     assert!(refusal(Shape::new(0, 8, 8)).contains("empty"));
 }

@@ -1,6 +1,7 @@
 //! Plans, and the checks that a plan has to pass before it runs.
 
 mod decline;
+mod linked;
 mod spec;
 mod valid;
 
@@ -15,13 +16,17 @@ pub use valid::{Loading, MAX_SPLIT_K, MAX_STAGES, ValidPlan};
 use crate::{Engine, Swizzle};
 
 /// Every choice that goes into a kernel. The same plan on the same inputs gives the same bits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+///
+/// It deserializes in a program that links the plug-ins that it names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Plan {
     /// The strategies that load A and B.
     pub strategy: StrategyPair,
     /// The name of the rule that says which planes load and which compute.
-    pub role: &'static str,
+    // Spelled `str`, serde would borrow it from the input.
+    #[serde(deserialize_with = "linked::role")]
+    pub role: &'static std::primitive::str,
     /// What multiplies the stages.
     pub engine: Engine,
     /// What one cube multiplies in one step.

@@ -6,7 +6,9 @@
 mod gpu;
 mod software;
 
-use tilefeed_core::{Device, Loading, Plan, Problem, Tasks, UNITS_PER_PLANE, ValidPlan};
+use tilefeed_core::{
+    Device, DeviceKind, Loading, Plan, Problem, Tasks, UNITS_PER_PLANE, ValidPlan,
+};
 
 use gpu::Gpu;
 use software::Software;
@@ -20,12 +22,9 @@ pub(crate) enum Machine {
 
 impl Machine {
     pub fn of(device: &Device) -> Self {
-        // CubeCL names no card behind a software driver. The simulator has none, but stands for one.
-        let identity = &device.properties().identity;
-        if identity.physical.is_some() || identity.fingerprint.starts_with("sim_") {
-            Self::Gpu(Gpu::of(device))
-        } else {
-            Self::Software(Software::here())
+        match device.kind() {
+            DeviceKind::Gpu | DeviceKind::Simulator => Self::Gpu(Gpu::of(device)),
+            DeviceKind::SoftwareDriver => Self::Software(Software::here()),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cubecl::prelude::Client;
-use tilefeed_core::{Geometry, Matmul, Problem};
+use tilefeed_core::{Device, DeviceKind, Geometry, Matmul, OutOfMemory, Problem};
 use tilefeed_host::{Coverage, HostMatrix, Reference, Tolerance};
 
 use super::contender::Run;
@@ -24,12 +24,8 @@ pub enum WorkloadError {
     Tensors(#[from] TensorError),
     #[error("the product is empty, so there is nothing to time")]
     Empty,
-    #[error("{what} {needs} bytes; the device's limit is {limit}")]
-    TooLarge {
-        what: &'static str,
-        needs: u64,
-        limit: u64,
-    },
+    #[error("with the copies that measuring takes, {0}")]
+    TooLarge(#[from] OutOfMemory),
 }
 
 /// A product to time, on buffers of its own.
@@ -49,10 +45,10 @@ pub struct Workload {
 impl Workload {
     /// Fills buffers laid out as `matmul`'s, in as many sets as fill the device's L2 twice.
     pub fn new(client: &Client, matmul: &Matmul<Geometry>) -> Result<Self, WorkloadError> {
-        let properties = client.properties();
-        let cache = match properties.hardware.last_level_cache_size {
+        let device = Device::new(client);
+        let cache = match device.properties().hardware.last_level_cache_size {
             Some(bytes) => bytes as u64,
-            None if properties.identity.fingerprint.starts_with("sim_") => 0,
+            None if device.kind() == DeviceKind::Simulator => 0,
             None => ASSUMED_CACHE,
         };
         Self::with_cache(client, matmul, cache)
@@ -205,31 +201,13 @@ fn count_sets(
     matmul: &Matmul<Geometry>,
     cache: u64,
 ) -> Result<u64, WorkloadError> {
-    let (mut set, mut largest) = (0u64, 0);
+    let mut set = Vec::new();
     matmul.map(|tensor| {
-        let bytes = (tensor.offset + tensor.span()) as u64 * u64::from(tensor.dtype.size());
-        (set, largest) = (set + bytes, largest.max(bytes));
+        set.push((tensor.offset + tensor.span()) as u64 * u64::from(tensor.dtype.size()))
     });
-    let sets = cache.saturating_mul(2).div_ceil(set).clamp(1, MOST_SETS);
-    let memory = &client.properties().memory;
-    let limits = [
-        (
-            "the largest tensor needs",
-            largest,
-            Some(memory.max_page_size),
-        ),
-        // Beside the sets lie the integers and an output to verify.
-        (
-            "measuring needs",
-            set.saturating_mul(sets + 2),
-            memory.max_memory(),
-        ),
-    ];
-    for (what, needs, limit) in limits {
-        if let Some(limit) = limit.filter(|&limit| needs > limit) {
-            return Err(WorkloadError::TooLarge { what, needs, limit });
-        }
-    }
+    let sets = (cache.saturating_mul(2).div_ceil(set.iter().sum())).clamp(1, MOST_SETS);
+    // Beside the sets lie the integers and an output to verify.
+    Device::new(client).check_memory(set.repeat(sets as usize + 2))?;
     Ok(sets)
 }
 

@@ -2,6 +2,7 @@
 
 mod cache;
 mod config;
+mod devices;
 mod explain;
 mod model;
 mod plugins;
