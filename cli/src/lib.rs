@@ -14,6 +14,7 @@
 #![allow(clippy::needless_doctest_main, reason = "`main` is the example")]
 
 mod args;
+mod claims;
 mod commands;
 mod error;
 mod files;

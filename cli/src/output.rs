@@ -1,13 +1,12 @@
 //! Results: text on standard output, and files that are written whole or not at all.
 
-use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use tempfile::NamedTempFile;
+use tilefeed::disk::WholeFile;
 
-use crate::Error;
+use crate::{Error, claims};
 
 /// As `println!`, but a closed pipe is an [`Error`] that ends the command quietly, not a panic.
 macro_rules! outln {
@@ -42,60 +41,42 @@ pub fn table<const N: usize>(rows: &[[String; N]]) -> Result<(), Error> {
 
 /// A file that will be written whole or not at all. Until then, what is at its path stays there.
 pub struct OutputFile {
+    /// As the user gave it.
     path: PathBuf,
+    file: WholeFile,
 }
 
 impl OutputFile {
-    /// Fails now, before any long work, if the file could not be written.
+    /// Fails now, before any long work, if the file could not be written, or if the command has
+    /// [another use](claims) for it.
     pub fn new(path: &Path) -> Result<Self, Error> {
-        let file = Self { path: path.into() };
-        file.draft().map_err(|source| file.error(source))?;
-        Ok(file)
+        let file = WholeFile::new(path).map_err(cannot_write(path))?;
+        claims::output(path, &file)?;
+        Ok(Self {
+            path: path.into(),
+            file,
+        })
     }
 
-    /// Lets `fill` write a draft beside the file, and then moves the draft into its place.
+    /// Refuses an operand that is this file under another name. Naming an operand as the output
+    /// asks for it to be replaced; naming a hard link to it does not.
+    pub fn spare_hard_link(&self, operand: &Path) -> Result<(), Error> {
+        if self.file.is(operand) && !self.file.is_named(operand) {
+            let role = format!("the operand {}, by a hard link", operand.display());
+            return Err(claims::clash(&self.path, &role));
+        }
+        Ok(())
+    }
+
+    /// Replaces the whole file with what `fill` writes, at each call.
     pub fn write(&self, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Error> {
-        let write = || {
-            let (draft, destination) = self.draft()?;
-            let mut buffered = BufWriter::new(draft.as_file());
-            fill(&mut buffered)?;
-            buffered.into_inner()?.sync_all()?;
-            draft.persist(destination)?;
-            Ok(())
-        };
-        write().map_err(|source| self.error(source))
+        self.file.write(fill).map_err(cannot_write(&self.path))
     }
+}
 
-    /// An empty file in the same folder as the destination, which lies behind any symbolic link.
-    fn draft(&self) -> io::Result<(NamedTempFile, PathBuf)> {
-        let destination =
-            fs::canonicalize(&self.path).or_else(|_| std::path::absolute(&self.path))?;
-        let existing = fs::metadata(&destination).ok();
-        match &existing {
-            Some(existing) if !existing.is_file() => {
-                return Err(io::Error::other("it is not a regular file"));
-            }
-            Some(existing) if existing.permissions().readonly() => {
-                return Err(io::Error::other("it is read-only"));
-            }
-            _ => {}
-        }
-        // Made as any other file is, under the umask; a temporary file would be private.
-        let draft = tempfile::Builder::new()
-            .prefix(".tilefeed-")
-            .make_in(destination.parent().unwrap_or(&destination), |path| {
-                File::create_new(path)
-            })?;
-        if let Some(existing) = existing {
-            draft.as_file().set_permissions(existing.permissions())?;
-        }
-        Ok((draft, destination))
-    }
-
-    fn error(&self, source: io::Error) -> Error {
-        Error::Write {
-            path: self.path.clone(),
-            source,
-        }
+pub fn cannot_write(path: &Path) -> impl FnOnce(io::Error) -> Error {
+    |source| Error::Write {
+        path: path.into(),
+        source,
     }
 }

@@ -41,9 +41,16 @@ impl fmt::Display for FileError {
 
 /// A file's text, if it has at most `limit_mib` MiB.
 pub(crate) fn read(path: &Path, limit_mib: u64) -> io::Result<String> {
+    let file = File::open(path)?;
+    // This waits for a writer that works in place. Where there are no locks, nothing is tuned.
+    let _ = file.lock_shared();
+    read_open(&file, limit_mib)
+}
+
+pub(crate) fn read_open(file: &File, limit_mib: u64) -> io::Result<String> {
     let mut bytes = Vec::new();
     let limit = limit_mib << 20;
-    File::open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
+    file.take(limit + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > limit {
         let cause = format!("the file is larger than the limit of {limit_mib} MiB");
         return Err(io::Error::other(cause));

@@ -4,6 +4,8 @@ mod cache;
 mod candidates;
 mod config;
 mod cost;
+#[doc(hidden)]
+pub mod disk;
 mod error;
 mod explain;
 mod file;

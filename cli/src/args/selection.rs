@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use tilefeed::{Config, Engine, Pins, Registry, StrategyPair, Tile, named};
 
-use crate::Error;
+use crate::{Error, claims};
 
 /// The config file that is read, if it is there, when none is named.
 const LOCAL_CONFIG: &str = "tilefeed.toml";
@@ -42,7 +42,11 @@ pub struct SelectionArgs {
 impl SelectionArgs {
     /// Every linked plug-in, under the config file and the flags.
     pub fn registry(&self) -> Result<Registry, Error> {
-        self.registry_under(self.config()?)
+        let config = self.config()?;
+        if let Some(tuning) = config.as_ref().and_then(Config::tuning) {
+            claims::input(tuning, "the tuning file")?;
+        }
+        self.registry_under(config)
     }
 
     /// The same, without the tuning file that the config names.
@@ -75,11 +79,13 @@ impl SelectionArgs {
         }
     }
 
-    fn config(&self) -> Result<Option<Config>, tilefeed::Error> {
+    fn config(&self) -> Result<Option<Config>, Error> {
         let from_environment = || env::var_os("TILEFEED_CONFIG").filter(|path| !path.is_empty());
         let path = (self.config.clone())
             .or_else(|| from_environment().map(PathBuf::from))
             .or_else(|| Some(PathBuf::from(LOCAL_CONFIG)).filter(|path| path.exists()));
-        Ok(path.map(Config::load).transpose()?)
+        let Some(path) = path else { return Ok(None) };
+        claims::input(&path, "the config file")?;
+        Ok(Some(Config::load(path).map_err(tilefeed::Error::from)?))
     }
 }

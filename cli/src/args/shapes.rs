@@ -1,13 +1,13 @@
 //! The problems that `bench` and `tune` go through.
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use tilefeed::{DType, Layout, Shape};
 use tilefeed_benches::{Case, Suite, read_shapes};
 
 use super::float_dtype;
-use crate::{Error, progress};
+use crate::{Error, claims, progress};
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Problems")]
@@ -40,6 +40,7 @@ impl ShapeArgs {
         let mut cases: Vec<_> = self.shape.iter().flat_map(each_layout).collect();
         cases.extend(self.suite.iter().flat_map(|suite| suite.cases()));
         if let Some(path) = &self.shapes {
+            claims::input(path, "the shapes file")?;
             let shapes = File::open(path).map_err(Into::into).and_then(read_shapes);
             let shapes = shapes.map_err(|source| Error::Shapes {
                 path: path.clone(),
@@ -55,10 +56,5 @@ impl ShapeArgs {
             cases.extend(shapes.cases);
         }
         Ok(cases)
-    }
-
-    /// The file that is read, which no output may replace.
-    pub fn file(&self) -> Option<&Path> {
-        self.shapes.as_deref()
     }
 }

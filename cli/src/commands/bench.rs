@@ -1,7 +1,7 @@
 //! `tilefeed bench`.
 
 use std::io::{self, IsTerminal};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
@@ -60,7 +60,8 @@ pub fn run(args: Args) -> Result<(), Error> {
     }
     let registry = args.selection.registry()?;
     let named = args.problems.cases()?;
-    let (csv, plot) = output_files(&args)?;
+    let csv = args.csv.as_deref().map(OutputFile::new).transpose()?;
+    let plot = args.plot.as_deref().map(OutputFile::new).transpose()?;
 
     let (target, (bench, cases, dtype)) = args.device.open(|target| {
         let bench = Bench::new(&target.client, registry.clone());
@@ -162,31 +163,6 @@ pub(super) fn admit(
         limits::check_host(4 * set)?;
     }
     Ok(())
-}
-
-/// The CSV and the chart, which can be written and replace neither each other nor the shapes.
-fn output_files(args: &Args) -> Result<(Option<OutputFile>, Option<OutputFile>), Error> {
-    let named = [
-        args.problems.file(),
-        args.csv.as_deref(),
-        args.plot.as_deref(),
-    ];
-    let mut seen = Vec::new();
-    for path in named.into_iter().flatten() {
-        let real = path
-            .canonicalize()
-            .or_else(|_| std::path::absolute(path))
-            .unwrap_or(path.into());
-        if seen.contains(&real) {
-            let path = path.display();
-            return Err(Error::Usage(format!(
-                "{path} is named twice; --shapes, --csv and --plot need a file each"
-            )));
-        }
-        seen.push(real);
-    }
-    let open = |path: Option<&Path>| path.map(OutputFile::new).transpose();
-    Ok((open(args.csv.as_deref())?, open(args.plot.as_deref())?))
 }
 
 /// A bar that is drawn only on a terminal.

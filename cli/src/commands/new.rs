@@ -3,8 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use tilefeed::disk::{WholeFile, uninterrupted};
+
 use crate::Error;
-use crate::output::outln;
+use crate::output::{cannot_write, outln};
 
 /// Write a crate with a working loading strategy in it
 ///
@@ -33,10 +35,8 @@ pub fn run(args: Args) -> Result<(), Error> {
             .parent()
             .and_then(checkout),
     };
-    write_crate(name, checkout.as_deref()).map_err(|source| Error::Write {
-        path: name.into(),
-        source,
-    })?;
+    uninterrupted(|| write_crate(name, checkout.as_deref()))
+        .map_err(cannot_write(name.as_ref()))?;
     outln!("Created {name}. Its loader is in src/lib.rs.\n")?;
     outln!(
         "  cd {name}\n  cargo test\n  cargo run -- run --shape 256x256x256 --strategy {name} --verify"
@@ -70,12 +70,19 @@ fn checkout(path: &Path) -> Option<PathBuf> {
 
 /// Writes the folder whole or not at all.
 fn write_crate(name: &str, checkout: Option<&Path>) -> io::Result<()> {
-    if fs::symlink_metadata(name).is_ok() {
-        return Err(io::ErrorKind::AlreadyExists.into());
-    }
-    let scratch = tempfile::tempdir_in(".")?;
-    let draft = scratch.path().join(name);
-    fs::create_dir_all(draft.join("src"))?;
+    fs::create_dir(name).map_err(|error| error.kind())?;
+    write_files(name, checkout).inspect_err(|_| {
+        // The first error is the one with the cause.
+        let _ = fs::remove_dir_all(name);
+    })
+}
+
+fn write_files(name: &str, checkout: Option<&Path>) -> io::Result<()> {
+    let folder = Path::new(name);
+    let write = |path: &str, contents: &[u8]| {
+        WholeFile::new(&folder.join(path))?.create(|file| file.write_all(contents))
+    };
+    fs::create_dir(folder.join("src"))?;
     let files = [
         ("Cargo.toml", manifest(name, checkout)),
         (
@@ -91,15 +98,15 @@ fn write_crate(name: &str, checkout: Option<&Path>) -> io::Result<()> {
     ];
     files
         .iter()
-        .try_for_each(|(path, text)| fs::write(draft.join(path), text))?;
+        .try_for_each(|(path, text)| write(path, text.as_bytes()))?;
     // With the checkout's own versions, cargo has nothing to fetch that the checkout has not.
     if let Some(lock) = checkout
         .map(|path| path.join("Cargo.lock"))
         .filter(|lock| lock.is_file())
     {
-        fs::write(draft.join("Cargo.lock"), fs::read(lock)?)?;
+        write("Cargo.lock", &fs::read(lock)?)?;
     }
-    fs::rename(draft, name)
+    Ok(())
 }
 
 fn manifest(name: &str, checkout: Option<&Path>) -> String {

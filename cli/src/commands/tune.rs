@@ -12,7 +12,7 @@ use tilefeed_benches::{Bench, Case};
 
 use super::bench::{admit, progress_bar, workable_cases};
 use crate::args::{DeviceArgs, SelectionArgs, ShapeArgs};
-use crate::output::{self, outln};
+use crate::output::{self, OutputFile, outln};
 use crate::target::{Kind, Target};
 use crate::{Error, progress};
 
@@ -60,6 +60,8 @@ pub fn run(args: Args) -> Result<(), Error> {
     // The config may well name the file that is about to be made or repaired.
     let registry = args.selection.untuned_registry()?;
     let named = args.problems.cases()?;
+    // The library writes it, but does not know what else the command uses it for.
+    OutputFile::new(&args.output)?;
     let (target, (cases, dtype)) = args.device.open(|target| {
         if target.kind == Kind::Simulator && args.device.named().is_none() {
             let why = "the simulator's times are no card's; it is tuned only with `--device sim`";

@@ -45,6 +45,7 @@ impl Destination {
 
     /// Refuses to replace a whole model with what was made from one of its tensors.
     pub fn spare(&self, input: &StoredTensor) -> Result<(), Error> {
+        self.file.spare_hard_link(&input.path)?;
         let paths = self
             .path
             .canonicalize()

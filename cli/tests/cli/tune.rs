@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use serde_json::Value;
 
-use crate::support::{BINARY, Folder, assert_mentions};
+use crate::support::{BINARY, Folder, Outcome, assert_mentions};
 
 const TUNE: &str = "tune --device sim:webgpu --best 2 -o times.toml";
 
@@ -86,6 +86,51 @@ fn two_processes_keep_each_others_entries() {
             explain(folder, &format!("{shape} --device sim:webgpu"))["source"],
             "tuned"
         );
+    }
+}
+
+/// Only root can be two users. Anyone else plays both parts, under the same modes.
+#[test]
+#[cfg(unix)]
+fn a_second_user_can_tune_a_shared_file() {
+    use std::fs;
+    use std::os::unix::fs::{MetadataExt, PermissionsExt};
+    use std::os::unix::process::CommandExt;
+
+    const NOBODY: u32 = 65534;
+    // The build folder may be closed to that user.
+    let programs = Folder::new();
+    let program = programs.path("tilefeed");
+    let linked = fs::hard_link(BINARY, &program);
+    (linked.or_else(|_| fs::copy(BINARY, &program).map(drop))).unwrap();
+    let set_mode = |path, mode| fs::set_permissions(path, PermissionsExt::from_mode(mode)).unwrap();
+    set_mode(programs.path("."), 0o755);
+
+    for (folder_mode, file_mode) in [
+        (0o777, 0o644),
+        (0o777, 0o666),
+        (0o1777, 0o666),
+        (0o555, 0o666),
+    ] {
+        let folder = Folder::new();
+        folder.tilefeed(&format!("{TUNE} --shape 8x8x8")).ok();
+        set_mode(folder.path("times.toml"), file_mode);
+        set_mode(folder.path("."), folder_mode);
+        let metadata = || fs::metadata(folder.path("times.toml")).unwrap();
+        let owner = metadata().uid();
+
+        let mut second = folder.command(&program);
+        second.args(TUNE.split(' ')).args(["--shape", "16x16x16"]);
+        if owner == 0 {
+            second.uid(NOBODY).gid(NOBODY);
+        }
+        Outcome::of(&mut second).ok();
+        set_mode(folder.path("."), 0o700);
+        let times = String::from_utf8(folder.read("times.toml")).unwrap();
+        assert_mentions(&times, &["8x8x8", "16x16x16"]);
+        assert_eq!(folder.names(), ["times.toml"]);
+        assert_eq!(metadata().mode() & 0o777, file_mode);
+        assert!(file_mode == 0o644 || metadata().uid() == owner);
     }
 }
 

@@ -1,9 +1,8 @@
 //! The tuning file on disk: its text, and changing it without losing anything.
 
-use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -11,6 +10,7 @@ use toml::de::DeTable;
 use toml::ser::ValueSerializer;
 
 use super::{Entry, Tuning};
+use crate::disk::WholeFile;
 use crate::file::{self, FileError, Text};
 
 /// The version of the format that is written, and the latest that is read.
@@ -119,84 +119,51 @@ pub(super) enum Whole {
     No,
 }
 
-/// A tuning file, which need not exist yet, that no other run can change until this is dropped.
-pub(super) struct Locked {
-    pub tuning: Tuning,
-    pub whole: Whole,
-    path: PathBuf,
-    _lock: File,
+/// A tuning file, which need not exist yet, that is being added to.
+pub(super) struct Store<'a> {
+    /// As the user gave it.
+    path: &'a Path,
+    file: WholeFile,
 }
 
-impl Locked {
-    /// Waits for its turn, and reads the file as it is then.
-    pub fn open(given: &Path) -> Result<Self, FileError> {
-        let fault = |error| FileError::new(given, error);
-        // Through a link, it is the target that is locked and replaced.
-        let path = fs::canonicalize(given).unwrap_or_else(|_| given.into());
-        let read = || {
-            let text = &match fs::metadata(&path) {
-                Ok(found) if !found.is_file() => Err(io::Error::other("it is not a regular file")),
-                Ok(found) if found.permissions().readonly() => {
-                    Err(io::Error::other("it is read-only"))
-                }
-                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
-                _ => file::read(&path, LIMIT_MIB),
-            }
-            .map_err(fault)?;
-            match text.is_empty() {
-                true => Ok((Tuning::default(), Whole::Yes)),
-                false => Tuning::parse(Text { path: given, text }),
-            }
-        };
-        // The file itself is replaced by each writer, so a lock on it would hold nobody off. The
-        // one beside it stays, so it is made only beside what will do as a tuning file.
-        let lock = beside(&path, "lock");
-        if !lock.exists() {
-            read()?;
-        }
-        let lock = File::create(lock).map_err(fault)?;
-        lock.lock().map_err(fault)?;
-        let (tuning, whole) = read()?;
-        Ok(Self {
-            tuning,
-            whole,
-            path,
-            _lock: lock,
-        })
+impl<'a> Store<'a> {
+    pub fn open(path: &'a Path) -> Result<Self, FileError> {
+        let file = WholeFile::new(path).map_err(|error| FileError::new(path, error))?;
+        Ok(Self { path, file })
     }
 
-    /// Replaces the file in one step: a reader finds the old text or the new.
-    pub fn save(self) -> Result<(), FileError> {
-        let path = &self.path;
-        let text = self
-            .tuning
-            .into_text()
-            .map_err(|error| FileError::new(path, error))?;
-        let next = beside(path, "new");
-        let replace = || {
+    /// The file as it is now, and a lock that holds other runs off if there is a file.
+    pub fn read(&self) -> Result<(Tuning, Whole, Option<File>), FileError> {
+        let (path, fault) = (self.path, |error| FileError::new(self.path, error));
+        let lock = self.file.lock().map_err(fault)?;
+        let text = lock.as_ref().map(|file| file::read_open(file, LIMIT_MIB));
+        let (tuning, whole) = match &text.transpose().map_err(fault)?.unwrap_or_default() {
+            text if text.is_empty() => (Tuning::default(), Whole::Yes),
+            text => Tuning::parse(Text { path, text })?,
+        };
+        Ok((tuning, whole, lock))
+    }
+
+    /// Changes the file as it is when this run's turn comes.
+    pub fn update(&self, change: impl Fn(&mut Tuning)) -> Result<(), FileError> {
+        loop {
+            let (mut tuning, _, lock) = self.read()?;
+            change(&mut tuning);
+            let text = (tuning.into_text()).map_err(|error| FileError::new(self.path, error))?;
             if text.len() as u64 > LIMIT_MIB << 20 {
                 let cause = format!("the file would grow past the limit of {LIMIT_MIB} MiB");
-                return Err(io::Error::other(cause));
+                return Err(FileError::new(self.path, cause));
             }
-            let mut file = File::create(&next)?;
-            file.write_all(text.as_bytes())?;
-            if let Ok(old) = fs::metadata(path) {
-                file.set_permissions(old.permissions())?;
+            let fill = |file: &mut dyn Write| file.write_all(text.as_bytes());
+            let saved = match lock {
+                Some(_) => self.file.write(fill),
+                None => self.file.create(fill),
+            };
+            match saved {
+                // Another run has just made the file.
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                saved => return saved.map_err(|error| FileError::new(self.path, error)),
             }
-            file.sync_all()?;
-            fs::rename(&next, path)
-        };
-        replace().map_err(|error| {
-            // The first error is the one with the cause.
-            let _ = fs::remove_file(&next);
-            FileError::new(path, error)
-        })
+        }
     }
-}
-
-/// `.NAME.extension` in the same folder.
-fn beside(path: &Path, extension: &str) -> PathBuf {
-    let mut name = OsString::from(".");
-    name.push(path.file_name().unwrap_or_default());
-    path.with_file_name(name).with_added_extension(extension)
 }

@@ -7,7 +7,7 @@ use cubecl::prelude::Client;
 use tilefeed_core::{Device, Geometry, Matmul, Plan};
 
 use super::Record;
-use super::store::{Locked, Whole};
+use super::store::{Store, Whole};
 use crate::measure::{Contender, Failure, Method, Progress, Workload, WorkloadError};
 use crate::ranking::{Ranking, shortlist};
 use crate::{FileError, NoPlan, Registry, Shape, TensorError};
@@ -117,9 +117,10 @@ impl Registry {
         let ranked = ranking.ranked();
 
         // The lock is not held while timing, so that runs on other devices can share the file.
-        let mut before = Locked::open(path)?;
-        let repaired = before.whole == Whole::No;
-        let known = before.tuning.entry(&class, shape).usable(plugins);
+        let store = Store::open(path)?;
+        let (mut before, whole, _) = store.read()?;
+        let repaired = whole == Whole::No;
+        let known = before.entry(&class, shape).usable(plugins);
         let known = known.filter(|&(plan, _)| ranking.space.admits(plan));
         let outcome = |(plan, time): (_, Option<_>)| {
             let (time, is_new) = (Ok(time?), false);
@@ -154,12 +155,12 @@ impl Registry {
         outcomes.sort_by_key(|outcome| *outcome.time.as_ref().unwrap_or(&Duration::MAX));
 
         if repaired || !plans.is_empty() {
-            let mut file = Locked::open(path)?;
-            let entry = file.tuning.entry(&class, shape);
-            for Outcome { plan, time, .. } in outcomes.iter().filter(|outcome| outcome.is_new) {
-                entry.insert(Record::new(plugins, plan, time.as_ref().copied()));
-            }
-            file.save()?;
+            store.update(|tuning| {
+                let entry = tuning.entry(&class, shape);
+                for Outcome { plan, time, .. } in outcomes.iter().filter(|outcome| outcome.is_new) {
+                    entry.insert(Record::new(plugins, plan, time.as_ref().copied()));
+                }
+            })?;
         }
         Ok(Tuned {
             valid: ranked.iter().filter(|each| each.cost.is_ok()).count(),

@@ -3,6 +3,7 @@
 mod cache;
 mod config;
 mod devices;
+mod disk;
 mod explain;
 mod model;
 mod plugins;
