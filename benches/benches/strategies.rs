@@ -39,7 +39,6 @@ fn main() -> Result<(), Error> {
 
         let mut workload = Workload::new(&client, &case.matmul(dtype))?;
         let entrants = bench.entrants(workload.problem());
-        #[cfg(feature = "peers")]
         let entrants = entrants
             .into_iter()
             .chain(bench.peers(&case, &mut workload));

@@ -1,15 +1,17 @@
 //! Who is measured on a case, and with what result.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use cubecl::prelude::Client;
-use tilefeed::measure::{Contender, Failure, Method, Progress, Workload, WorkloadError};
+use serde::{Deserialize, Serialize};
+use tilefeed::host::DeviceMatrix;
+use tilefeed::measure::{Buffers, Contender, Failure, Method, Workload, WorkloadError};
 use tilefeed::{DType, Device, Layout, Pins, Plan, Problem, Registry, Shape, StrategyPair};
 use tilefeed_sim::Model;
 
-#[cfg(feature = "peers")]
-use crate::Peer;
-use crate::{Case, Row, Suite};
+use crate::peers::Contest;
+use crate::{Case, Peer, Prepared, Row, Suite, sweep};
 
 /// The name of the entrant that runs whatever `matmul` would.
 pub const AUTO: &str = "auto";
@@ -21,10 +23,11 @@ pub struct Bench {
     device: Device,
     registry: Registry,
     /// Which of the simulator's devices it is, if any.
-    model: Option<Model>,
-    method: Method,
-    #[cfg(feature = "peers")]
+    pub(crate) model: Option<Model>,
+    pub(crate) method: Method,
     peers: Vec<Peer>,
+    /// How many plans are entered in place of the strategies.
+    sweep: Option<usize>,
 }
 
 /// A strategy, the automatic choice or a peer, as it is entered for one problem.
@@ -41,15 +44,17 @@ pub struct Entrant<'a> {
     pub contender: Result<Contender<'a>, Failure>,
 }
 
-/// What [`Bench::run`] is about to do, for a progress bar.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step<'a> {
+/// What a benchmark is about to do.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Step {
     /// Make the buffers and the reference.
     Preparing,
+    /// Compile and launch a kernel of this entrant's for the first time.
+    Trying(String),
+    /// Wait to be timed.
+    Waiting,
     /// Find the peers' fastest kernels.
     Sifting,
-    /// Compile and verify this entrant.
-    Verifying(&'a str),
     /// Time those that are right.
     Timing,
 }
@@ -64,8 +69,8 @@ impl Bench {
             registry,
             model,
             method: model.map_or_else(Method::default, |_| Method::QUICK),
-            #[cfg(feature = "peers")]
             peers: Vec::new(),
+            sweep: None,
         }
     }
 
@@ -75,12 +80,26 @@ impl Bench {
         Self { method, ..self }
     }
 
-    /// Measures these peers as well, each once.
-    #[cfg(feature = "peers")]
+    /// Measures these peers as well, each once. Without the feature `peers`, they decline.
     pub fn with_peers(self, peers: &[Peer]) -> Self {
         let named = Peer::ALL.into_iter().filter(|peer| peers.contains(peer));
         Self {
             peers: named.collect(),
+            ..self
+        }
+    }
+
+    /// Enters up to `plans` plans for each problem in place of the strategies: the cost model's
+    /// first few, and its best with each tile, depth, strategy and so on.
+    pub fn sweeping(self, plans: usize) -> Self {
+        // So many contenders take long over a round, and a fit averages their noise out.
+        let samples = self.method.samples.min(11);
+        Self {
+            sweep: Some(plans),
+            method: Method {
+                samples,
+                ..self.method
+            },
             ..self
         }
     }
@@ -100,6 +119,7 @@ impl Bench {
         let cube = |side| Shape::new(side, side, side);
         let shapes = match self.device.sm() {
             _ if self.is_simulated() => return Suite::SMOKE.cases(),
+            Some(_) if self.sweep.is_some() => return Suite::VARIED.cases(),
             Some(_) => vec![
                 cube(1024),
                 cube(2048),
@@ -116,49 +136,77 @@ impl Bench {
             .collect()
     }
 
-    /// The automatic choice, then each linked strategy under its best valid plan. If the registry
-    /// pins a strategy, only that one.
+    /// The automatic choice, then each linked strategy under its best valid plan; if the registry
+    /// pins a strategy, only that one. In a sweep, its plans by rank.
     pub fn entrants(&self, problem: &Problem) -> Vec<Entrant<'_>> {
-        let (plugins, pins) = (self.registry.plugins(), self.registry.pins());
-        let entrant = |(name, strategy)| {
-            let registry = self.registry.clone().pinned(Pins { strategy, ..pins });
-            let plan = registry
-                .choose(&self.device, problem)
-                .map_err(|error| match error {
-                    tilefeed::Error::NoPlan(none) if !none.reasons.is_empty() => {
-                        Failure::declined(&none.reasons[0].reason)
-                    }
-                    error => Failure::declined(error),
-                });
-            Entrant {
-                name,
-                peer: false,
-                plan: plan.as_ref().ok().copied(),
-                variant: None,
-                contender: plan.map(|plan| Contender::plan(&self.client, plugins, plan)),
-            }
+        match self.sweep {
+            Some(count) => self.plans(problem, count),
+            None => (self.line_up().into_iter())
+                .map(|(name, strategy)| self.choice(problem, name, strategy))
+                .collect(),
+        }
+    }
+
+    /// What the registry chooses, launched as a caller would: the choice is looked up each time.
+    fn choice(
+        &self,
+        problem: &Problem,
+        name: String,
+        strategy: Option<StrategyPair>,
+    ) -> Entrant<'_> {
+        let pins = Pins {
+            strategy,
+            ..self.registry.pins()
         };
-        self.line_up().into_iter().map(entrant).collect()
+        let registry = self.registry.clone().pinned(pins);
+        let plan = match registry.choose(&self.device, problem) {
+            Ok(plan) => plan,
+            Err(tilefeed::Error::NoPlan(none)) if !none.reasons.is_empty() => {
+                return Entrant::absent(name, Failure::declined(&none.reasons[0].reason));
+            }
+            Err(error) => return Entrant::absent(name, Failure::declined(error)),
+        };
+        let launch = move |buffers: &Buffers| {
+            let launched = registry.launch(&self.client, &buffers.map(DeviceMatrix::matrix));
+            launched.map(drop).map_err(Failure::failed)
+        };
+        Entrant::ours(name, plan, Contender::new(launch).tf32(plan.tf32))
+    }
+
+    fn plans(&self, problem: &Problem, count: usize) -> Vec<Entrant<'_>> {
+        let ranked = self.registry.candidates(&self.device, problem);
+        let entrant = |place: usize| {
+            let plan = ranked[place].plan;
+            let contender = Contender::plan(&self.client, self.registry.plugins(), plan);
+            Entrant::ours(format!("rank {}", place + 1), plan, contender)
+        };
+        sweep::places(&ranked, count)
+            .into_iter()
+            .map(entrant)
+            .collect()
     }
 
     /// The peers, each at its best on `case`'s workload.
-    #[cfg(feature = "peers")]
     #[doc(hidden)]
     pub fn peers(&self, case: &Case, workload: &mut Workload) -> Vec<Entrant<'_>> {
-        use crate::peers::{cubek, cublas};
-
-        // A peer multiplies as TF32 just where we do.
-        let problem = workload.problem();
-        let dtype = problem.dtype;
-        let tf32 = self
-            .registry
-            .choose(&self.device, problem)
-            .is_ok_and(|plan| plan.tf32);
-        let enter = |peer: &Peer| match peer {
-            Peer::CublasLt => cublas(&self.client, case, dtype, tf32),
-            Peer::Cubek => cubek::fastest(&self.client, workload, tf32, self.is_simulated()),
+        let winner = |&peer| {
+            self.contest(peer, case, workload, || ())
+                .winner(workload, || ())
         };
-        self.peers.iter().map(enter).collect()
+        self.peers.iter().map(winner).collect()
+    }
+
+    fn contest(
+        &self,
+        peer: Peer,
+        case: &Case,
+        workload: &mut Workload,
+        progress: impl FnMut(),
+    ) -> Contest<'_> {
+        // A peer multiplies as TF32 just where we do.
+        let ours = self.registry.choose(&self.device, workload.problem());
+        let tf32 = ours.is_ok_and(|plan| plan.tf32);
+        Contest::new(peer, &self.client, case, workload, tf32, progress)
     }
 
     /// Verifies and times every entrant on a case, whose type is `dtype` unless it has its own.
@@ -168,59 +216,65 @@ impl Bench {
         dtype: DType,
         mut progress: impl FnMut(Step),
     ) -> Result<Vec<Row>, WorkloadError> {
-        progress(Step::Preparing);
-        let mut workload = Workload::new(&self.client, &case.matmul(dtype))?;
-        let entrants = self.entrants(workload.problem());
-        #[cfg(feature = "peers")]
-        let entrants = {
-            let mut all = entrants;
-            if !self.peers.is_empty() {
-                progress(Step::Sifting);
-                all.extend(self.peers(case, &mut workload));
-            }
-            all
-        };
-
-        let row = |entrant: &Entrant| Row::new(case, dtype, entrant.name.clone());
-        let mut rows: Vec<_> = entrants.iter().map(row).collect();
-        let mut running = Vec::new();
-        let mut contenders = Vec::new();
-        for (row, entrant) in rows.iter_mut().zip(entrants) {
-            (row.peer, row.plan, row.variant) = (entrant.peer, entrant.plan, entrant.variant);
-            match entrant.contender {
-                Ok(contender) => {
-                    running.push(row);
-                    contenders.push(contender);
-                }
-                Err(failure) => row.record(Err(failure)),
-            }
-        }
-        let outcomes = workload.measure(&mut contenders, &self.method, |step| match step {
-            Progress::Verifying(index) => progress(Step::Verifying(&running[index].name)),
-            Progress::WarmingUp | Progress::Sampling(_) => progress(Step::Timing),
-        });
-        for ((row, contender), outcome) in running.into_iter().zip(&mut contenders).zip(outcomes) {
-            if let (Some(model), Ok(_)) = (self.model, &outcome) {
-                // Counting slows a launch, so it has one of its own.
-                let (launched, counters) = model.count(|| contender.launch(&workload.sets()[0]));
-                row.traffic = launched.ok().map(|()| counters.into());
-            }
-            row.record(outcome);
-        }
-        if !self.is_simulated() {
-            Row::add_rates(&mut rows);
-        }
-        Ok(rows)
+        let prepared = self.prepare(case, dtype, &BTreeMap::new(), &mut progress)?;
+        Ok(prepared.time(progress))
     }
 
-    /// The rows of a case that cannot be run at all: each of our entrants declines it for `reason`.
-    pub fn decline(&self, case: &Case, dtype: DType, reason: &str) -> Vec<Row> {
-        let row = |(name, _)| {
-            let mut row = Row::new(case, dtype, name);
-            row.record(Err(Failure::declined(reason)));
-            row
+    /// The part of [`run`](Self::run) that others can do at the same time on the same device.
+    ///
+    /// An entrant that `barred` names is not run, and has failed for the reason given there.
+    pub fn prepare(
+        &self,
+        case: &Case,
+        dtype: DType,
+        barred: &BTreeMap<String, String>,
+        mut progress: impl FnMut(Step),
+    ) -> Result<Prepared<'_>, WorkloadError> {
+        progress(Step::Preparing);
+        let mut workload = Workload::new(&self.client, &case.matmul(dtype))?;
+        let bar = |name: &str| barred.get(name).map(Failure::failed);
+
+        let mut entrants = self.entrants(workload.problem());
+        for Entrant {
+            name, contender, ..
+        } in &mut entrants
+        {
+            let Ok(running) = contender else { continue };
+            progress(Step::Trying(name.clone()));
+            if let Some(failure) = bar(name).or_else(|| workload.verify(running).err()) {
+                *contender = Err(failure);
+            }
+        }
+        let contest = |&peer: &Peer| match bar(peer.name()) {
+            Some(failure) => Contest::forfeited(peer, failure),
+            None => self.contest(peer, case, &mut workload, || {
+                progress(Step::Trying(peer.to_string()))
+            }),
         };
-        self.line_up().into_iter().map(row).collect()
+        let contests = self.peers.iter().map(contest).collect();
+        progress(Step::Waiting);
+        Ok(Prepared {
+            bench: self,
+            case: case.clone(),
+            dtype,
+            workload,
+            entrants,
+            contests,
+        })
+    }
+
+    /// The rows of a case that was not measured at all.
+    pub fn unmeasured(&self, case: &Case, dtype: DType, failure: &Failure) -> Vec<Row> {
+        let ours = self.line_up().into_iter().map(|(name, _)| (name, false));
+        let peers = self.peers.iter().map(|peer| (peer.to_string(), true));
+        let row = |(name, peer)| {
+            let entrant = Entrant {
+                peer,
+                ..Entrant::absent(name, failure.clone())
+            };
+            Row::new(case, dtype, &entrant)
+        };
+        ours.chain(peers).map(row).collect()
     }
 
     /// Our entrants' names, and the strategy that each is held to.
@@ -235,12 +289,35 @@ impl Bench {
     }
 }
 
-impl fmt::Display for Step<'_> {
+impl<'a> Entrant<'a> {
+    fn ours(name: String, plan: Plan, contender: Contender<'a>) -> Self {
+        Self {
+            name,
+            peer: false,
+            plan: Some(plan),
+            variant: None,
+            contender: Ok(contender),
+        }
+    }
+
+    fn absent(name: String, failure: Failure) -> Self {
+        Self {
+            name,
+            peer: false,
+            plan: None,
+            variant: None,
+            contender: Err(failure),
+        }
+    }
+}
+
+impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Preparing => write!(f, "preparing"),
+            Self::Trying(entrant) => write!(f, "compiling and trying {entrant}"),
+            Self::Waiting => write!(f, "waiting for the device"),
             Self::Sifting => write!(f, "finding the peers' fastest kernels"),
-            Self::Verifying(entrant) => write!(f, "verifying {entrant}"),
             Self::Timing => write!(f, "timing"),
         }
     }

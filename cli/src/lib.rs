@@ -23,6 +23,7 @@ pub mod nvrtc;
 mod output;
 mod progress;
 mod target;
+mod worker;
 
 use std::process::ExitCode;
 

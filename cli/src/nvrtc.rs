@@ -11,16 +11,8 @@ use serde::Serialize;
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message documents its variant and fields")]
 pub enum Error {
-    #[error(
-        "NVRTC (libnvrtc) was not found; install the CUDA toolkit and add its lib folder to LD_LIBRARY_PATH"
-    )]
-    NoLibrary,
-    #[error(
-        "the CUDA toolkit's headers were not found; set CUDA_PATH to the folder that has include/cuda_runtime.h"
-    )]
-    NoHeaders,
-    #[error("this program was built without the `cuda` feature")]
-    NotBuilt,
+    #[error(transparent)]
+    Toolkit(#[from] tilefeed::Unusable),
     #[error("NVRTC refused the kernel:\n{log}")]
     Refused { log: String },
     #[error("NVRTC failed: {0}")]
@@ -68,22 +60,9 @@ pub fn architecture(sm: u32) -> String {
 }
 
 impl Toolkit {
-    /// Looks where CubeCL does: for the library on the loader's path, and for the headers under
-    /// `CUDA_PATH`, else /usr/local/cuda.
+    /// The toolkit that CubeCL would use.
     pub fn find() -> Result<Self, Error> {
-        #[cfg(feature = "cuda")]
-        let root = cubecl_cuda::install::cuda_path().ok_or(Error::NoHeaders);
-        #[cfg(not(feature = "cuda"))]
-        let root = Err::<PathBuf, _>(Error::NotBuilt);
-
-        // SAFETY: this only tries to load the library, as every later call would.
-        if !unsafe { sys::is_culib_present() } {
-            return Err(Error::NoLibrary);
-        }
-        let include = root?.join("include");
-        if !include.join("cuda_runtime.h").is_file() {
-            return Err(Error::NoHeaders);
-        }
+        let include = tilefeed::cuda_headers()?;
         Ok(Self { include })
     }
 

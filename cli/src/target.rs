@@ -9,7 +9,7 @@ use tilefeed::Device;
 pub use tilefeed::DeviceKind as Kind;
 use tilefeed_sim::Model;
 
-use crate::{Error, nvrtc};
+use crate::Error;
 
 /// A device as `--device` names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,8 +27,8 @@ pub enum Unavailable {
     NotBuilt(&'static str),
     #[error("this machine has {count} {what}; `tilefeed devices` lists what there is")]
     Absent { what: &'static str, count: usize },
-    #[error("the card is there, but {0}")]
-    Toolkit(#[from] nvrtc::Error),
+    #[error("it is there, but {0}")]
+    Unusable(#[from] tilefeed::Unusable),
     #[error("its driver did not start")]
     Driver,
 }
@@ -68,19 +68,15 @@ impl DeviceName {
     fn connect(self) -> Result<Client, Unavailable> {
         let device = match self {
             Self::Sim(model) => return Ok(model.client()),
-            Self::Cuda(index) => {
-                let card = cubecl::Device::cuda(index).map_err(|why| match why {
-                    DeviceUnavailable::NotLinked(_) => Unavailable::NotBuilt("cuda"),
-                    DeviceUnavailable::NoSuchDevice {
-                        available: count, ..
-                    } => Unavailable::Absent {
-                        what: "CUDA devices",
-                        count,
-                    },
-                })?;
-                nvrtc::Toolkit::find()?;
-                card
-            }
+            Self::Cuda(index) => cubecl::Device::cuda(index).map_err(|why| match why {
+                DeviceUnavailable::NotLinked(_) => Unavailable::NotBuilt("cuda"),
+                DeviceUnavailable::NoSuchDevice {
+                    available: count, ..
+                } => Unavailable::Absent {
+                    what: "CUDA devices",
+                    count,
+                },
+            })?,
             Self::Wgpu(_) if !cfg!(feature = "wgpu") => return Err(Unavailable::NotBuilt("wgpu")),
             Self::Wgpu(index) => {
                 let adapters = wgpu_adapters();
@@ -92,7 +88,9 @@ impl DeviceName {
                 adapter.into()
             }
         };
-        panic::catch_unwind(|| device.client()).map_err(|_| Unavailable::Driver)
+        let client = panic::catch_unwind(|| device.client()).map_err(|_| Unavailable::Driver)?;
+        tilefeed::probe(&client)?;
+        Ok(client)
     }
 }
 

@@ -38,7 +38,7 @@ pub enum Data {
 }
 
 /// What became of a case.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub enum Outcome {
     /// It ran under this plan, and was right.
     Passed(Plan),

@@ -2,7 +2,7 @@
 
 use tilefeed_core::{BadName, Decline};
 
-use crate::{FileError, NoPlan, TensorError};
+use crate::{FileError, NoPlan, TensorError, Unusable};
 
 /// Why a product was not launched.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -11,6 +11,9 @@ pub enum Error {
     /// The tensors do not describe a product.
     #[error(transparent)]
     Tensors(#[from] TensorError),
+    /// The device cannot compile or run any kernel.
+    #[error("the device cannot be used: {0}")]
+    Device(#[from] Unusable),
     /// The linked plug-ins cannot be told apart.
     #[error(transparent)]
     Plugins(#[from] BadName),

@@ -10,7 +10,7 @@ use crate::candidates::Space;
 use crate::cost::Machine;
 use crate::ranking::Ranking;
 use crate::tuning::Tuning;
-use crate::{Candidate, Config, Error, Explanation, Pins, Shape};
+use crate::{Candidate, Config, Error, Explanation, Pins, Shape, probe};
 
 /// The linked plug-ins, and the settings under which plans are chosen from them.
 ///
@@ -96,6 +96,7 @@ impl Registry {
 
     /// Queues the product on the client's stream under the best valid plan, and returns that plan.
     pub fn launch(&self, client: &Client, matmul: &Matmul) -> Result<Plan, Error> {
+        probe(client)?;
         let checked = matmul.check(client)?;
         let plan = self.choose(&Device::new(client), checked.problem())?;
         checked.launch(self.plugins(), &plan)?;
@@ -104,6 +105,7 @@ impl Registry {
 
     /// Queues the product under this very plan, if it is valid for these operands.
     pub fn launch_plan(&self, client: &Client, matmul: &Matmul, plan: &Plan) -> Result<(), Error> {
+        probe(client)?;
         Ok(matmul.check(client)?.launch(self.plugins(), plan)?)
     }
 

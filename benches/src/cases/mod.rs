@@ -4,13 +4,14 @@ mod sheet;
 mod size;
 mod suite;
 
+use serde::{Deserialize, Serialize};
 use tilefeed::{DType, Geometry, Layout, Matmul, Shape};
 
 pub use sheet::{Shapes, ShapesError, read_shapes};
 pub use suite::{Suite, UnknownSuite};
 
 /// One dense problem to measure.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Case {
     /// What reports call it.
     pub name: String,

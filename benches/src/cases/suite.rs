@@ -29,12 +29,17 @@ impl Suite {
     /// Small shapes that any device runs in seconds.
     pub const SMOKE: Self = suite!("smoke");
 
+    /// Problems of every kind that the cost model has to rank plans for. Each sixteen in a row have
+    /// some of each kind, so that a sweep is of use however early it ends.
+    pub const VARIED: Self = suite!("varied");
+
     /// Every suite.
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         suite!("square"),
         suite!("prefill"),
         suite!("decode"),
         suite!("awkward"),
+        Self::VARIED,
         Self::SMOKE,
     ];
 

@@ -1,7 +1,5 @@
 //! cubek-matmul, the matmul that Burn uses, at its best.
 
-use std::time::Duration;
-
 use cubecl::prelude::{Client, Scalar};
 use cubecl::std::tensor::TensorHandle;
 use cubek_matmul::definition::{MatmulElems, MatmulGlobalElems};
@@ -17,32 +15,17 @@ use cubek_matmul::strategy::Strategy;
 use cubek_matmul::tiled::{self, cmma::CmmaStrategy};
 use cubek_std::InputBinding;
 use tilefeed::host::DeviceMatrix;
-use tilefeed::measure::{Buffers, Contender, Failure, Method, Workload};
-use tilefeed::{DType, Device, Problem};
+use tilefeed::measure::{Buffers, Contender, Failure};
+use tilefeed::{DType, Device, DeviceKind, Problem};
 
-use crate::{Entrant, Peer};
+use super::Kernel;
 
-/// Enough samples that one bad one does not put a slower strategy first.
-const SIFTING: Method = Method {
-    warm_up: Duration::ZERO,
-    samples: 9,
-    least_samples: 3,
-    budget: Duration::from_secs(2),
-};
-
-/// How many strategies get those samples. Verifying a large product takes far longer than running it.
-const FINALISTS: usize = 6;
-
-/// The fastest strategy that gives the right result. It is timed anew beside the other entrants, so
-/// that a lucky sample here does not count.
-pub(crate) fn fastest<'a>(
-    client: &'a Client,
-    workload: &mut Workload,
-    tf32: bool,
-    is_simulated: bool,
-) -> Entrant<'a> {
-    let &Problem { m, n, dtype, .. } = workload.problem();
-    let has_tensor_cores = Device::new(client).sm().is_some() && dtype != DType::F64;
+/// Its strategies that could be the fastest on a problem.
+pub(super) fn kernels<'a>(client: &'a Client, problem: &Problem, tf32: bool) -> Vec<Kernel<'a>> {
+    let &Problem { m, n, dtype, .. } = problem;
+    let device = Device::new(client);
+    let is_simulated = device.kind() == DeviceKind::Simulator;
+    let has_tensor_cores = device.sm().is_some() && dtype != DType::F64;
     // Its tensor-core strategies take f32 as TF32 without asking.
     let turns_to_tf32 = dtype == DType::F32
         && client
@@ -60,48 +43,11 @@ pub(crate) fn fastest<'a>(
         (false, false) => on_units(),
     };
 
-    let enter = |strategy: &Strategy| contender(client, strategy.clone()).tf32(tf32);
-    let best = match &strategies[..] {
-        [only] => Ok(only),
-        all => {
-            let finalists = finalists(workload, all, enter);
-            let mut contenders: Vec<_> = finalists.iter().copied().map(enter).collect();
-            let outcomes = workload.measure(&mut contenders, &SIFTING, |_| ());
-            let timed = finalists
-                .into_iter()
-                .zip(outcomes)
-                .filter_map(|(strategy, outcome)| Some((strategy, outcome.ok()?.median())));
-            let best = timed.min_by_key(|&(_, median)| median);
-            best.map(|(strategy, _)| strategy)
-                .ok_or_else(|| Failure::declined("none of its strategies gives the product"))
-        }
+    let kernel = |strategy: Strategy| Kernel {
+        name: strategy.to_string(),
+        contender: contender(client, strategy).tf32(tf32),
     };
-    Entrant {
-        name: Peer::Cubek.to_string(),
-        peer: true,
-        plan: None,
-        variant: best.as_ref().ok().map(ToString::to_string),
-        contender: best.map(enter),
-    }
-}
-
-/// The right ones that were fastest in one unverified launch.
-fn finalists<'s, 'c>(
-    workload: &mut Workload,
-    strategies: &'s [Strategy],
-    enter: impl Fn(&Strategy) -> Contender<'c>,
-) -> Vec<&'s Strategy> {
-    let mut timed: Vec<_> = strategies
-        .iter()
-        .filter_map(|strategy| Some((workload.time(&mut enter(strategy), 1).ok()?, strategy)))
-        .collect();
-    timed.sort_by_key(|&(time, _)| time);
-    timed
-        .into_iter()
-        .map(|(_, strategy)| strategy)
-        .filter(|strategy| workload.verify(&mut enter(strategy)).is_ok())
-        .take(FINALISTS)
-        .collect()
+    strategies.into_iter().map(kernel).collect()
 }
 
 fn contender(client: &Client, strategy: Strategy) -> Contender<'_> {

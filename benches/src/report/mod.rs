@@ -1,10 +1,12 @@
 //! Results, and the forms in which they are written.
 
 mod chart;
+mod origin;
 mod row;
 mod sheet;
 mod table;
 
+pub use origin::Origin;
 pub use row::{Row, Status, Traffic};
 
 /// The results of one run on one device. It displays as a table.
@@ -12,6 +14,8 @@ pub use row::{Row, Status, Traffic};
 pub struct Report {
     /// The device, in words.
     pub device: String,
+    /// The driver and the commit.
+    pub origin: Origin,
     /// Whether it is the simulator, whose times say nothing of a GPU's.
     pub simulated: bool,
     /// For each problem, a row for each entrant.
@@ -24,13 +28,10 @@ impl Report {
         self.problems.iter().flatten()
     }
 
-    /// The peers that have a time on some problem, and so a column of ratios.
+    /// The peers that were entered, each of which has a column of ratios. The simulator has none.
     fn peers(&self) -> Vec<&str> {
-        let mut peers: Vec<_> = self
-            .rows()
-            .flat_map(|row| row.speedup.keys())
-            .map(String::as_str)
-            .collect();
+        let peers = self.rows().filter(|row| row.peer && !self.simulated);
+        let mut peers: Vec<_> = peers.map(|row| row.name.as_str()).collect();
         peers.sort_unstable();
         peers.dedup();
         peers

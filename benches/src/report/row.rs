@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tilefeed::measure::{Failure, Timing};
 use tilefeed::{DType, Layout, Plan, Shape};
 use tilefeed_sim::Counters;
 
-use crate::Case;
+use crate::{Case, Entrant};
 
 /// One entrant's result on one problem. Its fields are the keys of a result in JSON.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Row {
     /// The case's name.
@@ -40,6 +40,10 @@ pub struct Row {
     pub spread: Option<f64>,
     /// How many samples there were.
     pub samples: usize,
+    /// The host's time for a launch, the driver's share included. The simulator has none.
+    pub host_s: Option<f64>,
+    /// Launches done in a second, queued back to back with no head start. The simulator has none.
+    pub launches_per_s: Option<f64>,
     /// `2 M N K` over the median, in 10^12 a second. The simulator has none.
     pub tflop_per_s: Option<f64>,
     /// The bytes of A, B and the output over the median, in 10^9 a second. The simulator has none.
@@ -51,7 +55,7 @@ pub struct Row {
 }
 
 /// Whether an entrant has a time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     /// It gave the right result, and was timed.
@@ -60,12 +64,12 @@ pub enum Status {
     Declined,
     /// Its result is not the product.
     Wrong,
-    /// It panicked, or the device refused its launch.
+    /// It panicked or hung, or the device refused its launch.
     Failed,
 }
 
 /// What the simulator counted in one launch.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Traffic {
     /// Bytes read from global memory.
     pub bytes_read: u64,
@@ -89,22 +93,25 @@ impl From<Counters> for Traffic {
 }
 
 impl Row {
-    /// A row with no outcome yet.
-    pub(crate) fn new(case: &Case, dtype: DType, name: String) -> Self {
+    /// A row with no figures yet.
+    pub(crate) fn new(case: &Case, dtype: DType, entrant: &Entrant) -> Self {
+        let failure = entrant.contender.as_ref().err();
         Self {
             problem: case.name.clone(),
             shape: case.shape,
             layout: case.layout,
             dtype: case.dtype.unwrap_or(dtype),
-            name,
-            peer: false,
-            plan: None,
-            variant: None,
-            status: Status::Failed,
-            reason: None,
+            name: entrant.name.clone(),
+            peer: entrant.peer,
+            plan: entrant.plan,
+            variant: entrant.variant.clone(),
+            status: Status::of(failure),
+            reason: failure.map(Failure::to_string),
             median_s: None,
             spread: None,
             samples: 0,
+            host_s: None,
+            launches_per_s: None,
             tflop_per_s: None,
             gb_per_s: None,
             speedup: BTreeMap::new(),
@@ -112,20 +119,19 @@ impl Row {
         }
     }
 
-    pub(crate) fn record(&mut self, outcome: Result<Timing, Failure>) {
-        self.status = match outcome {
-            Ok(_) => Status::Ok,
-            Err(Failure::Declined(_)) => Status::Declined,
-            Err(Failure::Wrong(_)) => Status::Wrong,
-            Err(Failure::Failed(_)) => Status::Failed,
-        };
-        match outcome {
-            Ok(timing) => {
-                self.median_s = Some(timing.median().as_secs_f64());
-                (self.spread, self.samples) = (Some(timing.spread()), timing.samples());
-            }
-            Err(failure) => self.reason = Some(failure.to_string()),
-        }
+    /// Takes in the kernels' times. Without a timing, the row keeps none from before.
+    pub(crate) fn record(&mut self, outcome: &Result<Timing, Failure>) {
+        let (timing, failure) = (outcome.as_ref().ok(), outcome.as_ref().err());
+        (self.status, self.reason) = (Status::of(failure), failure.map(Failure::to_string));
+        self.median_s = timing.map(|timing| timing.median().as_secs_f64());
+        self.spread = timing.map(Timing::spread);
+        self.samples = timing.map_or(0, Timing::samples);
+    }
+
+    /// Takes in what a caller sees.
+    pub(crate) fn record_launching(&mut self, kernels: &Timing, back_to_back: &Timing) {
+        self.host_s = Some(kernels.host().as_secs_f64());
+        self.launches_per_s = Some(back_to_back.median().as_secs_f64().recip());
     }
 
     /// Works out the rates and ratios of one problem's rows.
@@ -169,6 +175,17 @@ impl Row {
     pub(super) fn kernel(&self) -> String {
         let plan = self.plan.map(|plan| plan.to_string());
         plan.or_else(|| self.variant.clone()).unwrap_or_default()
+    }
+}
+
+impl Status {
+    fn of(failure: Option<&Failure>) -> Self {
+        match failure {
+            None => Self::Ok,
+            Some(Failure::Declined(_)) => Self::Declined,
+            Some(Failure::Wrong(_)) => Self::Wrong,
+            Some(Failure::Failed(_)) => Self::Failed,
+        }
     }
 }
 

@@ -59,6 +59,8 @@ impl Report {
                 column("samples", |row| row.samples.to_string()),
                 column("tflop_per_s", |row| number(row.tflop_per_s)),
                 column("gb_per_s", |row| number(row.gb_per_s)),
+                column("host_s", |row| number(row.host_s)),
+                column("launches_per_s", |row| number(row.launches_per_s)),
             ]);
         }
         for peer in self.peers() {
@@ -68,9 +70,9 @@ impl Report {
         }
         columns.extend([
             column("plan", |row| text(&row.kernel())),
-            column("reason", |row| {
-                text(row.reason.as_deref().unwrap_or_default())
-            }),
+            column("reason", |row| optional(&row.reason)),
+            column("driver", |_| optional(&self.origin.driver)),
+            column("commit", |_| optional(&self.origin.commit)),
         ]);
         columns
     }
@@ -78,6 +80,10 @@ impl Report {
 
 fn number(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+fn optional(value: &Option<String>) -> String {
+    text(value.as_deref().unwrap_or_default())
 }
 
 /// Text that a spreadsheet will not evaluate. One that splits at semicolons starts a cell after

@@ -9,7 +9,10 @@ impl fmt::Display for Report {
         write!(f, "{}", self.preamble())?;
         self.problems
             .iter()
-            .try_for_each(|rows| write!(f, "\n\n{}", self.table(rows)))
+            .try_for_each(|rows| write!(f, "\n\n{}", self.table(rows)))?;
+        self.summary()
+            .iter()
+            .try_for_each(|line| write!(f, "\n\n{line}"))
     }
 }
 
@@ -26,6 +29,27 @@ impl Report {
     /// The table of one of its problems, to print as soon as that is measured.
     pub fn table(&self, rows: &[Row]) -> impl fmt::Display {
         fmt::from_fn(|f| self.write_table(f, rows))
+    }
+
+    /// The lines below them: how each problem's first entrant, which is the automatic choice
+    /// unless a strategy is pinned, compares with each peer over all the problems.
+    pub fn summary(&self) -> Vec<String> {
+        let line = |peer: &str| {
+            let firsts = self.problems.iter().filter_map(|rows| rows.first());
+            let ratios: Vec<_> = firsts
+                .filter_map(|row| row.speedup.get(peer).copied())
+                .collect();
+            let least = ratios.iter().copied().reduce(f64::min)?;
+            let most = ratios.iter().copied().reduce(f64::max)?;
+            let mean =
+                (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
+            Some(format!(
+                "against {peer}: geometric mean {mean:.2}x, from {least:.2}x to {most:.2}x, on {} of {} problems",
+                ratios.len(),
+                self.problems.len()
+            ))
+        };
+        self.peers().into_iter().filter_map(line).collect()
     }
 
     fn write_table(&self, f: &mut fmt::Formatter<'_>, rows: &[Row]) -> fmt::Result {
@@ -89,7 +113,7 @@ impl Report {
                 "bank conflicts",
                 "simulator's time",
             ],
-            false => &["time", "spread", "TFLOP/s", "GB/s"],
+            false => &["time", "spread", "TFLOP/s", "GB/s", "host", "launches/s"],
         };
         let ratios = peers.iter().map(|peer| format!("vs {peer}"));
         own.iter().map(ToString::to_string).chain(ratios).collect()
@@ -110,6 +134,8 @@ impl Report {
                 row.spread.map(|spread| format!("{:.1}%", spread * 100.0)),
                 row.tflop_per_s.map(figure),
                 row.gb_per_s.map(figure),
+                row.host_s.map(seconds),
+                row.launches_per_s.map(figure),
             ],
         };
         let ratios = peers

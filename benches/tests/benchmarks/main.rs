@@ -1,5 +1,7 @@
 //! The method, the shapes files and the reports.
 
+#[cfg(all(feature = "peers", feature = "cuda", target_os = "linux"))]
+mod cuda_timer;
 mod method;
 #[cfg(feature = "peers")]
 mod peers;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use cubecl::bytes::Bytes;
 use cubecl::prelude::*;
 use tilefeed::host::{DeviceMatrix, HostMatrix};
-use tilefeed::measure::{Buffers, Contender, Failure, Method, Progress, Timer, Timing, Workload};
+use tilefeed::measure::{Buffers, Contender, Failure, Method, Pace, Progress, Timer, Workload};
 use tilefeed::{DType, Layout, Registry, Shape};
 use tilefeed_sim::Model;
 
@@ -309,16 +309,19 @@ fn a_spent_budget_leaves_the_least_samples() {
 }
 
 #[test]
-fn one_slow_sample_moves_neither_median_nor_spread() {
-    let timing =
-        |slowest| Timing::new(&[22, slowest, 16, 20, 18].map(Duration::from_secs), 2).unwrap();
-    for timing in [timing(24), timing(9000)] {
-        assert_eq!(
-            (timing.median(), timing.spread()),
-            (Duration::from_secs(10), 0.2)
-        );
-    }
-    assert_eq!(Timing::new(&[], 1), None);
+fn back_to_back_launches_take_as_long_as_the_host_holds_them_up() {
+    const DELAY: Duration = Duration::from_millis(3);
+    let client = &Model::H100.client();
+    let mut slow_host = Contender::new(|_| {
+        std::thread::sleep(DELAY);
+        Ok(())
+    });
+    let mut workload = workload(client, Shape::new(2, 2, 2), 0);
+    workload.compile(&mut slow_host).unwrap();
+    let mut outcomes =
+        workload.take_turns([&mut slow_host], &THREE_SAMPLES, Pace::BackToBack, |_| ());
+    let timing = outcomes.remove(0).unwrap();
+    assert!(timing.host() >= DELAY && timing.median() >= timing.host());
 }
 
 #[test]

@@ -27,6 +27,7 @@ static SIMULATED: LazyLock<Report> = LazyLock::new(|| {
     let problems = vec![rows(Model::A100, pins, &case)];
     Report {
         device: "simulated A100".into(),
+        origin: Default::default(),
         simulated: true,
         problems,
     }
@@ -145,6 +146,7 @@ fn a_real_driver_gives_rates_from_its_timer() {
 
     let report = Report {
         device: "a driver".into(),
+        origin: Default::default(),
         simulated: false,
         problems: vec![rows],
     };

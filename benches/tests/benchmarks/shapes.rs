@@ -101,6 +101,7 @@ fn every_suite_holds_products() {
             ("prefill", 10),
             ("decode", 12),
             ("awkward", 7),
+            ("varied", 48),
             ("smoke", 4)
         ]
     );

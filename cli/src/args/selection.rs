@@ -79,12 +79,18 @@ impl SelectionArgs {
         }
     }
 
-    fn config(&self) -> Result<Option<Config>, Error> {
+    /// The config file that is read, if any is.
+    pub fn config_path(&self) -> Option<PathBuf> {
         let from_environment = || env::var_os("TILEFEED_CONFIG").filter(|path| !path.is_empty());
-        let path = (self.config.clone())
+        (self.config.clone())
             .or_else(|| from_environment().map(PathBuf::from))
-            .or_else(|| Some(PathBuf::from(LOCAL_CONFIG)).filter(|path| path.exists()));
-        let Some(path) = path else { return Ok(None) };
+            .or_else(|| Some(PathBuf::from(LOCAL_CONFIG)).filter(|path| path.exists()))
+    }
+
+    fn config(&self) -> Result<Option<Config>, Error> {
+        let Some(path) = self.config_path() else {
+            return Ok(None);
+        };
         claims::input(&path, "the config file")?;
         Ok(Some(Config::load(path).map_err(tilefeed::Error::from)?))
     }

@@ -18,7 +18,7 @@ pub struct ShapeArgs {
     /// With --shape: rr, rc, cr or cc, or several as rr,rc [default: rc]
     #[arg(long, value_delimiter = ',', requires = "shape")]
     layout: Vec<Layout>,
-    /// square, prefill, decode, awkward or smoke; may be repeated
+    /// square, prefill, decode, awkward, varied or smoke; may be repeated
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     suite: Vec<Suite>,
     /// A table with the columns m, n and k, and perhaps name, batch, layout and dtype

@@ -10,6 +10,7 @@ mod list;
 mod new;
 mod pack;
 mod run;
+mod sweep;
 mod tune;
 
 use crate::Error;
@@ -22,6 +23,7 @@ pub enum Command {
     Explain(explain::Args),
     Inspect(inspect::Args),
     Bench(bench::Args),
+    Sweep(sweep::Args),
     Tune(tune::Args),
     Check(check::Args),
     Pack(pack::Args),
@@ -38,6 +40,7 @@ impl Command {
             Self::Explain(args) => explain::run(args),
             Self::Inspect(args) => inspect::run(args),
             Self::Bench(args) => bench::run(args),
+            Self::Sweep(args) => sweep::run(args),
             Self::Tune(args) => tune::run(args),
             Self::Check(args) => check::run(args),
             Self::New(args) => new::run(args),

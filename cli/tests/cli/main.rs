@@ -2,6 +2,8 @@
 
 mod arrays;
 mod bench;
+#[cfg(all(feature = "cuda", target_os = "linux"))]
+mod cuda;
 mod explain;
 mod inspect;
 mod limits;

@@ -8,7 +8,9 @@ use cubecl::prelude::Client;
 use tilefeed_core::{Matmul, Plan, Plugins};
 use tilefeed_host::{DeviceMatrix, ReadError};
 
-use super::Timer;
+use super::timer::WallClock;
+use super::timing::Sample;
+use super::{Pace, Timer};
 
 /// One set of a workload's tensors.
 pub type Buffers = Matmul<DeviceMatrix>;
@@ -45,7 +47,9 @@ impl Failure {
 pub struct Contender<'a> {
     launch: Box<Launch<'a>>,
     pub(super) tf32: bool,
-    pub(super) timer: Option<Box<dyn Timer + 'a>>,
+    timer: Option<Box<dyn Timer + Send + 'a>>,
+    /// Its latest launch, by which the next sample is sized.
+    pub(super) latest: Option<Sample>,
 }
 
 impl<'a> Contender<'a> {
@@ -55,6 +59,7 @@ impl<'a> Contender<'a> {
             launch: Box::new(launch),
             tf32: false,
             timer: None,
+            latest: None,
         }
     }
 
@@ -74,7 +79,7 @@ impl<'a> Contender<'a> {
     }
 
     /// Times it on a stream other than the client's: the one that it launches on.
-    pub fn timed_by(self, timer: impl Timer + 'a) -> Self {
+    pub fn timed_by(self, timer: impl Timer + Send + 'a) -> Self {
         Self {
             timer: Some(Box::new(timer)),
             ..self
@@ -86,14 +91,23 @@ impl<'a> Contender<'a> {
         (self.launch)(buffers)
     }
 
-    /// Queues a launch on each set in turn, within a window of its own timer or else of `client`'s.
+    /// Launches on each set in turn, and waits for them all.
     pub(super) fn run(
         &mut self,
         client: &Client,
         sets: &[&Buffers],
-        head_start: Duration,
-    ) -> Result<Run, Failure> {
-        let Self { launch, timer, .. } = self;
+        pace: Pace,
+    ) -> Result<Sample, Failure> {
+        let launches = sets.len() as u32;
+        let wall_clock = WallClock(client);
+        let (timer, head_start): (&dyn Timer, _) = match (pace, self.latest) {
+            (Pace::Kernels, Some(latest)) => (client, head_start(latest.host * launches)),
+            (Pace::Kernels, None) => (client, Duration::ZERO),
+            (Pace::BackToBack, _) => (&wall_clock, Duration::ZERO),
+        };
+        let timer = self.timer.as_deref().map_or(timer, |own| own);
+
+        let launch = &mut self.launch;
         let mut queued = Ok(Duration::ZERO);
         let mut queue = || {
             let start = Instant::now();
@@ -103,25 +117,22 @@ impl<'a> Contender<'a> {
                 .unwrap_or_else(|panic| Err(panicked(&*panic)))
                 .map(|()| start.elapsed());
         };
-        let ran = timer
-            .as_deref()
-            .unwrap_or(client)
-            .time(head_start, &mut queue);
-        let queued = queued?;
+        let window = timer.time(head_start, &mut queue);
+        let host = queued? / launches;
         // A failed launch also spoils the window, but the output's error is the one with the cause.
         let outputs = sets.iter().map(|set| &set.out.handle);
         cubecl::future::block_on(client.sync_buffers(outputs))
             .map_err(|error| Failure::failed(ReadError(error.into())))?;
-        Ok(Run { queued, ran })
+        let seconds = window?.as_secs_f64() / f64::from(launches);
+        Ok(*self.latest.insert(Sample { seconds, host }))
     }
 }
 
-/// Launches that the device completed.
-pub(super) struct Run {
-    /// How long the host took to queue them.
-    pub queued: Duration,
-    /// How long the device took to run them, if its timer says.
-    pub ran: Result<Duration, Failure>,
+/// Time for the host to open a window and queue its launches, with as much again to spare.
+fn head_start(queueing: Duration) -> Duration {
+    const OPENING: Duration = Duration::from_micros(200);
+    const MOST: Duration = Duration::from_millis(50);
+    (2 * (OPENING + queueing)).min(MOST)
 }
 
 fn panicked(panic: &(dyn Any + Send)) -> Failure {

@@ -2,12 +2,35 @@
 
 use std::time::{Duration, Instant};
 
+use super::timing::Sample;
 use super::{Contender, Failure, Timing, Workload};
 
-/// A sample holds as many launches as make it this long, so that the timer's own cost is lost in it.
-const WINDOW: Duration = Duration::from_millis(2);
+/// What a sample is the time of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pace {
+    /// The kernels alone, by the device's timer. The host has a head start, so none waits for it.
+    Kernels,
+    /// Launches as a caller's loop makes them, by the host's clock and with no head start. The
+    /// slower of host and device sets the time.
+    BackToBack,
+}
+
+impl Pace {
+    /// How many launches make a sample so long that the timer's own cost is lost in it.
+    fn launches(self, latest: Option<Sample>) -> u32 {
+        let Some(Sample { seconds, host }) = latest else {
+            return 1;
+        };
+        let (window, each, most) = match self {
+            Self::Kernels => (2e-3, seconds, MOST_TIMED_LAUNCHES),
+            Self::BackToBack => (20e-3, seconds.max(host.as_secs_f64()), 1024),
+        };
+        ((window / each).ceil() as u32).clamp(1, most)
+    }
+}
+
 /// More launches would not fit one of wgpu's submissions.
-const MOST_LAUNCHES: u32 = 16;
+const MOST_TIMED_LAUNCHES: u32 = 16;
 
 /// How long contenders are timed for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,34 +77,58 @@ pub enum Progress {
     Sampling(usize),
 }
 
-/// A verified contender's part in the turns.
-struct Turns {
+/// A contender's part in the turns.
+struct Turns<'c, 'a> {
+    contender: &'c mut Contender<'a>,
     launches: u32,
-    /// How long the host takes to queue one launch.
-    queueing: Duration,
-    windows: Vec<Duration>,
+    samples: Result<Vec<Sample>, Failure>,
 }
 
 impl Workload {
-    /// Verifies the contenders and times those that are right. Each has one outcome, in order.
+    /// Verifies the contenders and times the kernels of those that are right. Each has one outcome,
+    /// in order.
     pub fn measure(
         &mut self,
         contenders: &mut [Contender],
         method: &Method,
         mut progress: impl FnMut(Progress),
     ) -> Vec<Result<Timing, Failure>> {
-        let mut field = Vec::new();
+        let mut verdicts = Vec::new();
         for (index, contender) in contenders.iter_mut().enumerate() {
             progress(Progress::Verifying(index));
-            let turns = self.admit(contender);
-            field.push((contender, turns));
+            verdicts.push(self.verify(contender).map(|()| contender));
         }
+        let right = verdicts.iter_mut().flatten().map(|right| &mut **right);
+        let mut timings = (self.take_turns(right, method, Pace::Kernels, progress)).into_iter();
+        let outcome =
+            |verdict: Result<_, _>| verdict.and_then(|_| timings.next().expect("one each"));
+        verdicts.into_iter().map(outcome).collect()
+    }
+
+    /// Times contenders that have been [verified](Self::verify), or at least
+    /// [compiled](Self::compile). Each has one outcome, in order.
+    pub fn take_turns<'c, 'a: 'c>(
+        &mut self,
+        contenders: impl IntoIterator<Item = &'c mut Contender<'a>>,
+        method: &Method,
+        pace: Pace,
+        mut progress: impl FnMut(Progress),
+    ) -> Vec<Result<Timing, Failure>> {
+        let enter = |contender: &'c mut Contender<'a>| Turns {
+            launches: pace.launches(contender.latest),
+            samples: Ok(Vec::new()),
+            contender,
+        };
+        let mut field: Vec<_> = contenders.into_iter().map(enter).collect();
 
         progress(Progress::WarmingUp);
         let start = Instant::now();
-        while start.elapsed() < method.warm_up && self.round(&mut field, 0) {}
-        for turns in field.iter_mut().flat_map(|(_, turns)| turns) {
-            turns.windows.clear();
+        while start.elapsed() < method.warm_up && self.round(&mut field, pace, 0) {
+            // Verification may have shared the device, so its times size no sample for long.
+            for turns in &mut field {
+                turns.launches = pace.launches(turns.contender.latest);
+                turns.samples.iter_mut().for_each(Vec::clear);
+            }
         }
 
         let (start, least) = (Instant::now(), method.least_samples.max(1));
@@ -90,72 +137,46 @@ impl Workload {
                 break;
             }
             progress(Progress::Sampling(sample));
-            self.round(&mut field, sample);
+            self.round(&mut field, pace, sample);
         }
-        let timing = |turns: Turns| {
-            Timing::new(&turns.windows, turns.launches).expect("every round gives a sample")
-        };
-        field
-            .into_iter()
-            .map(|(_, turns)| turns.map(timing))
-            .collect()
+        let timing = |turns: Turns| Ok(Timing::new(&turns.samples?, turns.launches));
+        field.into_iter().map(timing).collect()
     }
 
-    /// The time of `launches` launches together, for a harness with statistics of its own.
+    /// Launches a contender once, unverified, so that its kernels are compiled.
+    pub fn compile(&mut self, contender: &mut Contender) -> Result<(), Failure> {
+        self.run(contender, 1, Pace::Kernels).map(drop)
+    }
+
+    /// The time of `launches` kernels together, for a harness with statistics of its own.
     /// [`verify`](Self::verify) the contender first.
     pub fn time(&mut self, contender: &mut Contender, launches: u64) -> Result<Duration, Failure> {
-        let queueing = self.run(contender, 1, Duration::ZERO)?.queued;
         let window = |done: u64| {
-            let launches = (launches - done).min(MOST_LAUNCHES.into()) as u32;
-            self.run(contender, launches, head_start(queueing, launches))?
-                .ran
+            let launches = (launches - done).min(MOST_TIMED_LAUNCHES.into()) as u32;
+            let sample = self.run(contender, launches, Pace::Kernels)?;
+            Ok(Duration::from_secs_f64(
+                sample.seconds * f64::from(launches),
+            ))
         };
         (0..launches)
-            .step_by(MOST_LAUNCHES as usize)
+            .step_by(MOST_TIMED_LAUNCHES as usize)
             .map(window)
             .sum()
     }
 
-    /// Verifies a contender, and sizes its samples by the last launch, which compiled nothing.
-    fn admit(&self, contender: &mut Contender) -> Result<Turns, Failure> {
-        let last = self.verified_run(contender)?;
-        let launches = WINDOW.div_duration_f64(last.ran?).ceil() as u32;
-        Ok(Turns {
-            launches: launches.clamp(1, MOST_LAUNCHES),
-            queueing: last.queued,
-            windows: Vec::new(),
-        })
-    }
-
     /// Gives a turn to each contender that has not failed, and says whether any is left. Each round
     /// starts at another, so that none is always first.
-    fn round(
-        &mut self,
-        field: &mut [(&mut Contender, Result<Turns, Failure>)],
-        index: usize,
-    ) -> bool {
+    fn round(&mut self, field: &mut [Turns], pace: Pace, index: usize) -> bool {
         let (late, early) = field.split_at_mut(index % field.len().max(1));
-        for (contender, entry) in early.iter_mut().chain(late) {
-            let Ok(turns) = entry else { continue };
-            let head_start = head_start(turns.queueing, turns.launches);
-            let window = self
-                .run(contender, turns.launches, head_start)
-                .and_then(|run| {
-                    turns.queueing = run.queued / turns.launches;
-                    run.ran
-                });
-            match window {
-                Ok(window) => turns.windows.push(window),
-                Err(failure) => *entry = Err(failure),
+        for turns in early.iter_mut().chain(late) {
+            let Ok(samples) = &mut turns.samples else {
+                continue;
+            };
+            match self.run(turns.contender, turns.launches, pace) {
+                Ok(sample) => samples.push(sample),
+                Err(failure) => turns.samples = Err(failure),
             }
         }
-        field.iter().any(|(_, turns)| turns.is_ok())
+        field.iter().any(|turns| turns.samples.is_ok())
     }
-}
-
-/// Time for the host to open a window and queue its launches, with as much again to spare.
-fn head_start(queueing: Duration, launches: u32) -> Duration {
-    const OPENING: Duration = Duration::from_micros(200);
-    const MOST: Duration = Duration::from_millis(50);
-    (2 * (OPENING + queueing * launches)).min(MOST)
 }

@@ -29,7 +29,7 @@ mod timing;
 mod workload;
 
 pub use contender::{Buffers, Contender, Failure};
-pub use method::{Method, Progress};
+pub use method::{Method, Pace, Progress};
 pub use timer::Timer;
 pub use timing::Timing;
 pub use workload::{Workload, WorkloadError};

@@ -1,6 +1,6 @@
 //! Time as the device sees it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cubecl::future::block_on;
 use cubecl::prelude::*;
@@ -35,6 +35,19 @@ impl Timer for Client {
         ticks
             .map(|ticks| ticks.duration())
             .ok_or_else(|| Failure::failed("the device's timer gave no reading"))
+    }
+}
+
+/// The time that a caller waits: from its first launch on an idle stream until the last has run.
+pub(super) struct WallClock<'a>(pub &'a Client);
+
+impl Timer for WallClock<'_> {
+    fn time(&self, _: Duration, queue: &mut (dyn FnMut() + Send)) -> Result<Duration, Failure> {
+        let wait = || block_on(self.0.sync()).map_err(Failure::failed);
+        wait()?;
+        let start = Instant::now();
+        queue();
+        wait().map(|()| start.elapsed())
     }
 }
 

@@ -1,14 +1,13 @@
 //! The buffers that contenders run on, and the results that they have to give.
 
-use std::time::Duration;
-
 use cubecl::prelude::Client;
 use tilefeed_core::{Device, DeviceKind, Geometry, Matmul, OutOfMemory, Problem};
 use tilefeed_host::{Coverage, HostMatrix, Reference, Tolerance};
 
-use super::contender::Run;
-use super::{Buffers, Contender, Failure};
-use crate::TensorError;
+use super::timing::Sample;
+use super::{Buffers, Contender, Failure, Pace};
+use crate::probe::check_timer;
+use crate::{TensorError, Unusable, probe};
 
 /// No GPU runtime of CubeCL's reports its L2. The largest of NVIDIA's is 126 MiB.
 const ASSUMED_CACHE: u64 = 128 << 20;
@@ -22,6 +21,8 @@ const MOST_SETS: u64 = 1024;
 pub enum WorkloadError {
     #[error(transparent)]
     Tensors(#[from] TensorError),
+    #[error(transparent)]
+    Device(#[from] Unusable),
     #[error("the product is empty, so there is nothing to time")]
     Empty,
     #[error("with the copies that measuring takes, {0}")]
@@ -45,13 +46,14 @@ pub struct Workload {
 impl Workload {
     /// Fills buffers laid out as `matmul`'s, in as many sets as fill the device's L2 twice.
     pub fn new(client: &Client, matmul: &Matmul<Geometry>) -> Result<Self, WorkloadError> {
-        let device = Device::new(client);
-        let cache = match device.properties().hardware.last_level_cache_size {
-            Some(bytes) => bytes as u64,
-            None if device.kind() == DeviceKind::Simulator => 0,
-            None => ASSUMED_CACHE,
-        };
-        Self::with_cache(client, matmul, cache)
+        Self::with_cache(client, matmul, cache(client))
+    }
+
+    /// The bytes of device memory that [`new`](Self::new) would take, or the error that it would
+    /// give. Nothing is allocated.
+    pub fn footprint(client: &Client, matmul: &Matmul<Geometry>) -> Result<u64, WorkloadError> {
+        let (_, bytes) = admit(client, matmul, cache(client))?;
+        Ok(bytes)
     }
 
     /// The same, for a cache of this many bytes.
@@ -61,11 +63,8 @@ impl Workload {
         matmul: &Matmul<Geometry>,
         cache: u64,
     ) -> Result<Self, WorkloadError> {
+        let (sets, _) = admit(client, matmul, cache)?;
         let problem = matmul.problem()?;
-        if problem.is_empty() {
-            return Err(WorkloadError::Empty);
-        }
-        let sets = count_sets(client, matmul, cache)?;
         let coverage = coverage(&problem);
         let prepare = |matmul: &Matmul<Geometry>, fill: fn(Geometry, u64) -> HostMatrix, sets| {
             let mut seed = 0;
@@ -109,10 +108,6 @@ impl Workload {
     /// Checks a contender's results: exactly on small integers, and within rounding on the data
     /// that it would be timed on.
     pub fn verify(&self, contender: &mut Contender) -> Result<(), Failure> {
-        self.verified_run(contender).map(drop)
-    }
-
-    pub(super) fn verified_run(&self, contender: &mut Contender) -> Result<Run, Failure> {
         let (integers, exact) = &self.integers;
         self.check(contender, integers, exact, Tolerance::Exact)?;
         let tf32 = contender.tf32;
@@ -128,14 +123,14 @@ impl Workload {
         inputs: &Buffers,
         reference: &Reference,
         tolerance: Tolerance,
-    ) -> Result<Run, Failure> {
+    ) -> Result<(), Failure> {
         let client = &self.client;
         let mut buffers = inputs.clone();
         buffers.out = HostMatrix::poisoned(inputs.out.geometry.clone(), 0).upload(client);
         // The contender may be on another stream than the uploads.
         cubecl::future::block_on(client.sync()).map_err(Failure::failed)?;
-        let run = contender.run(client, &[&buffers], Duration::ZERO);
-        let run = run.inspect_err(|failure| self.recover_from(failure))?;
+        let run = contender.run(client, &[&buffers], Pace::Kernels);
+        run.inspect_err(|failure| self.recover_from(failure))?;
         let out = buffers.out.download(client).map_err(Failure::failed);
         let out = out.inspect_err(|failure| self.recover_from(failure))?;
         let verdict = reference.check(&out, tolerance);
@@ -146,7 +141,7 @@ impl Workload {
         let mut unwritten = 0;
         out.for_each(|value| unwritten += usize::from(value.is_nan()));
         match unwritten {
-            0 => Ok(run),
+            0 => Ok(()),
             _ => Err(Failure::Wrong(format!(
                 "{unwritten} elements are NaN or were not written"
             ))),
@@ -158,12 +153,12 @@ impl Workload {
         &mut self,
         contender: &mut Contender,
         launches: u32,
-        head_start: Duration,
-    ) -> Result<Run, Failure> {
+        pace: Pace,
+    ) -> Result<Sample, Failure> {
         let sets = self.sets.iter().cycle().skip(self.next);
         let sets: Vec<_> = sets.take(launches as usize).collect();
         self.next = (self.next + sets.len()) % self.sets.len();
-        let run = contender.run(&self.client, &sets, head_start);
+        let run = contender.run(&self.client, &sets, pace);
         run.inspect_err(|failure| self.recover_from(failure))
     }
 
@@ -195,20 +190,39 @@ fn in_memory_order(geometry: &Geometry, fill: impl Fn(Geometry) -> HostMatrix) -
     }
 }
 
-/// How many sets fill the cache twice. Refuses, before allocating, what the device cannot hold.
-fn count_sets(
+/// Bytes of cache that launches must not find their operands in.
+fn cache(client: &Client) -> u64 {
+    let device = Device::new(client);
+    match device.properties().hardware.last_level_cache_size {
+        Some(bytes) => bytes as u64,
+        None if device.kind() == DeviceKind::Simulator => 0,
+        None => ASSUMED_CACHE,
+    }
+}
+
+/// Checks that the device can time the product. Gives how many sets fill the cache twice, and the
+/// bytes of all the buffers.
+fn admit(
     client: &Client,
     matmul: &Matmul<Geometry>,
     cache: u64,
-) -> Result<u64, WorkloadError> {
+) -> Result<(u64, u64), WorkloadError> {
+    if matmul.problem()?.is_empty() {
+        return Err(WorkloadError::Empty);
+    }
+    probe(client)?;
+    if client.name() == "cuda" {
+        check_timer()?;
+    }
     let mut set = Vec::new();
     matmul.map(|tensor| {
         set.push((tensor.offset + tensor.span()) as u64 * u64::from(tensor.dtype.size()))
     });
     let sets = (cache.saturating_mul(2).div_ceil(set.iter().sum())).clamp(1, MOST_SETS);
     // Beside the sets lie the integers and an output to verify.
-    Device::new(client).check_memory(set.repeat(sets as usize + 2))?;
-    Ok(sets)
+    let buffers = set.repeat(sets as usize + 2);
+    Device::new(client).check_memory(buffers.iter().copied())?;
+    Ok((sets, buffers.iter().sum()))
 }
 
 /// All of the output, or as much as the host can multiply in about a second and 128 MiB.

@@ -6,7 +6,6 @@
 
 use std::ffi::c_void;
 use std::ptr::{from_ref, without_provenance_mut};
-use std::sync::Arc;
 
 use cudarc::cublaslt::result::{self, CublasError};
 use cudarc::cublaslt::sys::{
@@ -14,13 +13,14 @@ use cudarc::cublaslt::sys::{
     cublasLtMatmulPreferenceAttributes_t::*, cublasLtMatrixLayoutAttribute_t::*,
     cublasLtReductionScheme_t::*, cudaDataType_t::*,
 };
-use cudarc::driver::sys::CUdeviceptr;
-use cudarc::driver::{CudaSlice, CudaStream, DevicePtr};
+use cudarc::driver::sys::{CUdeviceptr, CUstream};
 use tilefeed::measure::Failure;
 use tilefeed::{DType, Layout, Shape};
 
 /// What the cuBLAS manual recommends for Hopper.
-const WORKSPACE_BYTES: usize = 32 << 20;
+pub(super) const WORKSPACE_BYTES: usize = 32 << 20;
+/// How many of the heuristic's kernels are tried. Its first is often not its fastest.
+const ALGORITHMS: usize = 8;
 
 /// A dense matrix as cuBLASLt sees it in memory.
 #[derive(Clone, Copy, Debug)]
@@ -162,86 +162,78 @@ impl Description {
     }
 }
 
-/// The kernel that cuBLASLt's heuristic puts first, ready to launch.
+/// A problem as cuBLASLt knows it.
 pub(super) struct Gemm {
     description: Description,
-    algorithm: sys::cublasLtMatmulAlgo_t,
     dtype: DType,
-    // Dropped before the stream, which keeps the context alive.
     handle: Owned<sys::cublasLtHandle_t>,
-    workspace: CudaSlice<u8>,
-    stream: Arc<CudaStream>,
 }
 
-// SAFETY: cuBLASLt's objects belong to no thread, and `launch` binds the context to its own.
+// SAFETY: cuBLASLt's objects belong to no thread.
 unsafe impl Send for Gemm {}
+// SAFETY: none of them changes once it is made, and the manual lets threads share a handle.
+unsafe impl Sync for Gemm {}
 
 impl Gemm {
-    pub fn new(
-        stream: &Arc<CudaStream>,
-        shape: Shape,
-        layout: Layout,
-        dtype: DType,
-        tf32: bool,
-    ) -> Result<Self, Failure> {
-        // This binds the context, which the handle takes for its own.
-        let workspace = stream
-            .alloc_zeros(WORKSPACE_BYTES)
-            .map_err(Failure::failed)?;
-        let handle = Owned(
-            result::create_handle().map_err(failure)?,
-            result::destroy_handle,
-        );
-        let description = Description::new(shape, layout, dtype, tf32).map_err(failure)?;
+    /// For the card whose context is current.
+    pub fn new(shape: Shape, layout: Layout, dtype: DType, tf32: bool) -> Result<Self, Failure> {
+        Ok(Self {
+            handle: Owned(
+                result::create_handle().map_err(failure)?,
+                result::destroy_handle,
+            ),
+            description: Description::new(shape, layout, dtype, tf32).map_err(failure)?,
+            dtype,
+        })
+    }
+
+    /// The heuristic's first kernels, in its order.
+    pub fn algorithms(&self) -> Result<Vec<sys::cublasLtMatmulAlgo_t>, Failure> {
         let Description {
             operation,
             layouts: [first, second, out],
             preference,
-        } = &description;
-        // SAFETY: every object is live.
-        let best = unsafe {
-            result::get_matmul_algo_heuristic(
-                handle.0,
+        } = &self.description;
+        let (mut found, mut count) = (Vec::with_capacity(ALGORITHMS), 0);
+        // SAFETY: every object is live, and `found` has room for as many results as are asked for,
+        // of which the call has written `count` if it succeeds.
+        unsafe {
+            let status = sys::cublasLtMatmulAlgoGetHeuristic(
+                self.handle.0,
                 operation.0,
                 first.0,
                 second.0,
                 out.0,
                 out.0,
                 preference.0,
-            )
-        };
-        let algorithm = best.map_err(failure)?.algo;
-        Ok(Self {
-            description,
-            algorithm,
-            dtype,
-            handle,
-            workspace,
-            stream: stream.clone(),
-        })
+                ALGORITHMS as i32,
+                found.as_mut_ptr(),
+                &mut count,
+            );
+            status.result().map_err(failure)?;
+            found.set_len(count as usize);
+        }
+        let usable = found.iter().filter(|each| each.state.result().is_ok());
+        Ok(usable.map(|each| each.algo).collect())
     }
 
-    /// Queues `out = A B`.
+    /// Queues `out = A B`, and asks nothing else of the driver.
     ///
     /// # Safety
-    /// The addresses are those of dense matrices of this problem on this card, which stay there
-    /// until the stream has been waited for.
+    /// The stream's context is current. The addresses are those of dense matrices of this problem
+    /// and of [`WORKSPACE_BYTES`] on that card, which stay there until the stream has run the launch.
     pub unsafe fn launch(
         &self,
-        a: CUdeviceptr,
-        b: CUdeviceptr,
-        out: CUdeviceptr,
+        algorithm: &sys::cublasLtMatmulAlgo_t,
+        [a, b, out]: [CUdeviceptr; 3],
+        workspace: CUdeviceptr,
+        stream: CUstream,
     ) -> Result<(), Failure> {
         let (single, double) = ([1f32, 0.0], [1f64, 0.0]);
         let [alpha, beta]: [*const c_void; 2] = match self.dtype {
             DType::F64 => double.each_ref().map(|scale| from_ref(scale).cast()),
             _ => single.each_ref().map(|scale| from_ref(scale).cast()),
         };
-        self.stream
-            .context()
-            .bind_to_thread()
-            .map_err(Failure::failed)?;
-        let (workspace, _in_use) = self.workspace.device_ptr(&self.stream);
         let [a, b, out, workspace] = [a, b, out, workspace]
             .map(|address| without_provenance_mut::<c_void>(address as usize));
         let [b_layout, a_layout, out_layout] =
@@ -262,10 +254,10 @@ impl Gemm {
                 out_layout,
                 out,
                 out_layout,
-                &self.algorithm,
+                algorithm,
                 workspace,
                 WORKSPACE_BYTES,
-                self.stream.cu_stream().cast(),
+                stream.cast(),
             )
         };
         queued.map_err(failure)

@@ -1,54 +1,67 @@
-//! cuBLASLt on CubeCL's buffers.
-//!
-//! CubeCL and cudarc both retain the card's primary context, so a buffer's address means the same
-//! to both. CubeCL does not lend its stream, so cuBLASLt has one of its own. The two are never busy
-//! together, and each is timed by CUDA events behind the same head start.
+//! cuBLASLt on CubeCL's own stream and buffers, so that one timer times both sides alike.
 
 mod gemm;
-mod stream;
+mod loan;
 
 use std::sync::Arc;
 
 use cubecl::prelude::Client;
-use tilefeed::DType;
-use tilefeed::measure::{Buffers, Contender, Failure};
+use tilefeed::measure::{Buffers, Contender, Failure, Workload};
 
+use super::Kernel;
 use crate::Case;
-use gemm::Gemm;
-use stream::{SideStream, StreamTimer};
+use gemm::{Gemm, WORKSPACE_BYTES};
+use loan::Loan;
 
-/// `client` has to be a CUDA device's.
-pub(super) fn contender(
+/// The first kernels of its heuristic. `client` has to be a CUDA device's.
+pub(super) fn kernels(
     client: &Client,
     case: &Case,
-    dtype: DType,
+    workload: &Workload,
     tf32: bool,
-) -> Result<Contender<'static>, Failure> {
+) -> Result<Vec<Kernel<'static>>, Failure> {
     // SAFETY: this runs the library's initialisers, which is what asking for the peer means.
     // Any other call of cudarc's panics if the library is missing.
     if !unsafe { cudarc::cublaslt::sys::is_culib_present() } {
         return Err(Failure::declined("libcublasLt is not on the library path"));
     }
-    let stream = Arc::new(SideStream::new(client)?);
-    let gemm = Gemm::new(stream.cuda(), case.shape, case.layout, dtype, tf32)?;
-    let timer = StreamTimer(stream.clone());
-    let matmul = case.matmul(dtype);
-    let launch = move |buffers: &Buffers| {
-        let tensors = [
-            (&buffers.a, &matmul.a),
-            (&buffers.b, &matmul.b),
-            (&buffers.out, &matmul.out),
-        ];
-        if tensors
-            .iter()
-            .any(|(buffer, expected)| buffer.geometry != **expected)
-        {
-            return Err(Failure::declined("the buffers are another problem's"));
+    let loan = Loan::new(client)?;
+    let workspace = loan.address(&client.empty(WORKSPACE_BYTES))?;
+    // All that a timed launch asks of the loan is known beforehand.
+    for set in workload.sets() {
+        addresses(&loan, set)?;
+    }
+    loan.stream()?;
+
+    let dtype = workload.problem().dtype;
+    let gemm = Gemm::new(case.shape, case.layout, dtype, tf32)?;
+    let algorithms = gemm.algorithms()?;
+    let count = algorithms.len();
+    // The library's objects are dropped first, while the loan keeps their context alive.
+    let shared = Arc::new((gemm, loan, case.matmul(dtype)));
+    let kernel = |(index, algorithm)| {
+        let shared = shared.clone();
+        let launch = move |buffers: &Buffers| {
+            let (gemm, loan, matmul) = &*shared;
+            let found = [&buffers.a, &buffers.b, &buffers.out].map(|buffer| &buffer.geometry);
+            if found != [&matmul.a, &matmul.b, &matmul.out] {
+                return Err(Failure::declined("the buffers are another problem's"));
+            }
+            let (stream, tensors) = (loan.stream()?, addresses(loan, buffers)?);
+            // SAFETY: the buffers are laid out as `gemm` was told, and the loan keeps them and the
+            // workspace in place. Once it ends, CubeCL reuses them only later on the same stream.
+            unsafe { gemm.launch(&algorithm, tensors, workspace, stream) }
+        };
+        Kernel {
+            name: format!("heuristic {} of {count}", index + 1),
+            contender: Contender::new(launch).tf32(tf32),
         }
-        let [a, b, out] = tensors.map(|(buffer, _)| stream.address(&buffer.handle));
-        // SAFETY: the buffers are laid out as `gemm` was told, and `stream` keeps them in place
-        // until its timer has waited for the launch.
-        unsafe { gemm.launch(a?, b?, out?) }
     };
-    Ok(Contender::new(launch).tf32(tf32).timed_by(timer))
+    Ok(algorithms.into_iter().enumerate().map(kernel).collect())
+}
+
+fn addresses(loan: &Loan, buffers: &Buffers) -> Result<[u64; 3], Failure> {
+    let [a, b, out] =
+        [&buffers.a, &buffers.b, &buffers.out].map(|buffer| loan.address(&buffer.handle));
+    Ok([a?, b?, out?])
 }

@@ -1,16 +1,20 @@
 //! `tilefeed check`.
 
+mod checker;
+
 use std::path::PathBuf;
 
 use serde::Serialize;
 use tilefeed::{Config, Plan, Registry, named};
-use tilefeed_conformance::{Outcome, Report};
+use tilefeed_conformance::{Case, Outcome, Report};
 use tilefeed_sim::Model;
 
-use crate::args::DeviceArgs;
+use checker::Checker;
+
+use crate::args::{DeviceArgs, WorkerArgs};
 use crate::output::{self, outln};
 use crate::target::{DeviceName, Target};
-use crate::{Error, progress};
+use crate::{Error, progress, worker};
 
 /// Run the conformance suite on loading strategies
 ///
@@ -35,6 +39,8 @@ pub struct Args {
     json: bool,
     #[command(flatten)]
     device: DeviceArgs,
+    #[command(flatten)]
+    workers: WorkerArgs,
 }
 
 #[derive(Serialize)]
@@ -66,28 +72,47 @@ pub fn run(args: Args) -> Result<(), Error> {
         Some(path) => Registry::from_config(Config::load(path).map_err(tilefeed::Error::from)?)?,
         None => Registry::new()?,
     };
-    let target = args
-        .device
-        .named()
-        .unwrap_or(DeviceName::Sim(Model::H100))
-        .open()?;
-    let linked = registry
-        .plugins()
-        .strategies()
+    let assigned = worker::assigned_device();
+    let is_worker = assigned.is_some();
+    let name = args.device.named().unwrap_or(DeviceName::Sim(Model::H100));
+    let target = assigned.map_or_else(|| name.open(), Ok)?;
+    let suites = args.suites(&target, &registry);
+    let cases: Vec<_> = suites
         .iter()
-        .map(|strategy| strategy.name());
-    let strategies = linked.filter(|&name| args.strategy.is_none_or(|wanted| wanted == name));
-    let reports: Vec<_> = strategies
-        .map(|name| (name, args.check(&target, &registry, name)))
+        .flat_map(|(_, cases)| cases)
+        .cloned()
         .collect();
-    if let Some(case) = &args.case
-        && reports.iter().all(|(_, report)| report.outcomes.is_empty())
-    {
+    let checker = Checker {
+        target: &target,
+        registry: &registry,
+        cases: &cases,
+    };
+    if is_worker {
+        worker::answer(&target, checker);
+    }
+    if let Some(case) = args.case.as_ref().filter(|_| cases.is_empty()) {
         return Err(Error::Usage(format!(
             "there is no case `{case}` on {}; --json lists them",
             target.name
         )));
     }
+
+    let most = cases.len().div_ceil(checker::RUN);
+    let mut workers = args
+        .workers
+        .start(&target, most, args.config.as_deref(), checker);
+    let mut outcomes = progress::during(format_args!("checking {} cases", cases.len()), || {
+        checker::outcomes(&mut workers, cases.len()).into_iter()
+    });
+    let report = |(strategy, cases): (_, Vec<Case>)| {
+        let outcomes = cases
+            .into_iter()
+            .map(|case| case.name)
+            .zip(&mut outcomes)
+            .collect();
+        (strategy, Report { outcomes })
+    };
+    let reports: Vec<_> = suites.into_iter().map(report).collect();
 
     let printed = if args.json {
         let strategies = reports
@@ -124,13 +149,20 @@ pub fn run(args: Args) -> Result<(), Error> {
 }
 
 impl Args {
-    fn check(&self, target: &Target, registry: &Registry, strategy: &'static str) -> Report {
-        let mut cases = tilefeed_conformance::cases(registry, &target.device, strategy);
-        cases.retain(|case| self.case.as_ref().is_none_or(|wanted| *wanted == case.name));
-        let what = format!("checking {strategy} on {} cases", cases.len());
-        progress::during(what, || {
-            tilefeed_conformance::run(&target.client, registry, cases)
-        })
+    /// The strategies that are to be checked, each with its cases.
+    fn suites(&self, target: &Target, registry: &Registry) -> Vec<(&'static str, Vec<Case>)> {
+        let linked = registry
+            .plugins()
+            .strategies()
+            .iter()
+            .map(|strategy| strategy.name());
+        let suite = |strategy| {
+            let mut cases = tilefeed_conformance::cases(registry, &target.device, strategy);
+            cases.retain(|case| self.case.as_ref().is_none_or(|wanted| *wanted == case.name));
+            (strategy, cases)
+        };
+        let is_wanted = |&name: &&str| self.strategy.is_none_or(|wanted| wanted == name);
+        linked.filter(is_wanted).map(suite).collect()
     }
 
     fn print(&self, target: &Target, reports: &[(&str, Report)]) -> Result<(), Error> {

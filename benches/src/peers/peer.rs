@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 /// Another library's matmul. Measuring one needs the feature `peers`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Peer {
-    /// The first kernel of cuBLASLt's heuristic.
+    /// The fastest of the first eight kernels of cuBLASLt's heuristic.
     CublasLt,
     /// The fastest of cubek-matmul's strategies.
     Cubek,

@@ -1,0 +1,75 @@
+//! A problem that is ready to be timed.
+
+use tilefeed::DType;
+use tilefeed::measure::{Failure, Method, Pace, Timing, Workload};
+
+use crate::peers::Contest;
+use crate::{Bench, Case, Entrant, Row, Step};
+
+/// A problem whose kernels are compiled, and ours verified. What is left needs the device alone.
+pub struct Prepared<'a> {
+    pub(crate) bench: &'a Bench,
+    pub(crate) case: Case,
+    pub(crate) dtype: DType,
+    pub(crate) workload: Workload,
+    pub(crate) entrants: Vec<Entrant<'a>>,
+    pub(crate) contests: Vec<Contest<'a>>,
+}
+
+impl Prepared<'_> {
+    /// Times every entrant that is right, and gives a row for each.
+    pub fn time(mut self, mut progress: impl FnMut(Step)) -> Vec<Row> {
+        for contest in std::mem::take(&mut self.contests) {
+            let winner = contest.winner(&mut self.workload, || progress(Step::Sifting));
+            self.entrants.push(winner);
+        }
+        let row = |entrant| Row::new(&self.case, self.dtype, entrant);
+        let mut rows: Vec<_> = self.entrants.iter().map(row).collect();
+
+        let kernels = self.take_turns(&self.bench.method, Pace::Kernels, &mut progress);
+        for (row, outcome) in rows.iter_mut().zip(&kernels) {
+            row.record(outcome);
+        }
+        if let Some(model) = self.bench.model {
+            for (row, entrant) in rows.iter_mut().zip(&mut self.entrants) {
+                let Ok(contender) = &mut entrant.contender else {
+                    continue;
+                };
+                // Counting slows a launch, so it has one of its own.
+                let set = &self.workload.sets()[0];
+                let (launched, counters) = model.count(|| contender.launch(set));
+                row.traffic = launched.ok().map(|()| counters.into());
+            }
+            return rows;
+        }
+
+        // After the kernels' turns, as an unbroken load leaves a card warmer and slower.
+        let queued = self.take_turns(&Method::QUICK, Pace::BackToBack, &mut progress);
+        for (row, outcomes) in rows.iter_mut().zip(kernels.iter().zip(&queued)) {
+            match outcomes {
+                (Ok(kernels), Ok(queued)) => row.record_launching(kernels, queued),
+                (_, failure) => row.record(failure),
+            }
+        }
+        Row::add_rates(&mut rows);
+        rows
+    }
+
+    /// An outcome for each entrant. One that fails takes no further part.
+    fn take_turns(
+        &mut self,
+        method: &Method,
+        pace: Pace,
+        progress: &mut impl FnMut(Step),
+    ) -> Vec<Result<Timing, Failure>> {
+        let running = (self.entrants.iter_mut()).flat_map(|entrant| &mut entrant.contender);
+        let timings = (self.workload).take_turns(running, method, pace, |_| progress(Step::Timing));
+        let mut timings = timings.into_iter();
+        let outcome = |entrant: &mut Entrant| {
+            entrant.contender.as_ref().map_err(Clone::clone)?;
+            let timing = timings.next().expect("each that ran has an outcome");
+            timing.inspect_err(|failure| entrant.contender = Err(failure.clone()))
+        };
+        self.entrants.iter_mut().map(outcome).collect()
+    }
+}

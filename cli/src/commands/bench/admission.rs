@@ -1,0 +1,73 @@
+//! Which problems can be measured, and how many at once. All is known from their shapes.
+
+use tilefeed::measure::Workload;
+use tilefeed::{DType, Registry};
+use tilefeed_benches::{Bench, Case};
+
+use crate::args::PROCESS_BYTES;
+use crate::target::{Kind, Target};
+use crate::{Error, limits};
+
+/// The named cases or else the device's own, with their type, unless not one of them can run.
+pub fn workable_cases(
+    target: &Target,
+    registry: &Registry,
+    bench: &Bench,
+    named: &[Case],
+    dtype: Option<DType>,
+) -> Result<(Vec<Case>, DType), Error> {
+    let cases = if named.is_empty() {
+        bench.default_cases()
+    } else {
+        named.to_vec()
+    };
+    let dtype = dtype.unwrap_or(bench.default_dtype());
+    let admit = |case| admit(target, registry, case, dtype);
+    if !cases.iter().any(|case| admit(case).is_ok()) {
+        admit(&cases[0])?;
+    }
+    Ok((cases, dtype))
+}
+
+/// Checks that a case has a plan and fits the device and the host, and gives the bytes of its
+/// buffers.
+pub fn admit(
+    target: &Target,
+    registry: &Registry,
+    case: &Case,
+    dtype: DType,
+) -> Result<u64, Error> {
+    let matmul = case.matmul(dtype);
+    let problem = matmul.problem()?;
+    let bytes = Workload::footprint(&target.client, &matmul)?;
+    let plan = registry.choose(&target.device, &problem)?;
+    limits::check_product(target, &matmul, &problem, &plan, false)?;
+    if target.kind != Kind::Gpu {
+        // The uniform data, the integers, and the host's copy of one of them.
+        let set: u64 = [&matmul.a, &matmul.b, &matmul.out]
+            .map(limits::bytes)
+            .iter()
+            .sum();
+        limits::check_host(4 * set)?;
+    }
+    Ok(bytes)
+}
+
+/// How many cases from the start of `cases` can be held at once, or why the first cannot at all.
+pub fn round(
+    target: &Target,
+    registry: &Registry,
+    cases: &[Case],
+    dtype: DType,
+) -> Result<usize, Error> {
+    // CubeCL's pools, and a transfer's staging, take up to as much again.
+    let needs = |case| admit(target, registry, case, dtype).map(|bytes| 2 * bytes + PROCESS_BYTES);
+    let device = target.device.properties().memory.max_memory();
+    let mut total = needs(&cases[0])?;
+    let fits = |bytes: &u64| {
+        total += bytes;
+        device.is_some_and(|limit| total <= limit) && limits::check_host(total).is_ok()
+    };
+    let others = cases[1..].iter().map_while(|case| needs(case).ok());
+    Ok(1 + others.take_while(fits).count())
+}

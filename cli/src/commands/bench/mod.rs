@@ -1,0 +1,194 @@
+//! `tilefeed bench`.
+
+mod admission;
+mod rounds;
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
+use tilefeed::measure::Failure;
+use tilefeed_benches::{Bench, Case, Origin, Peer, Report, Row, Status, Step};
+
+pub(super) use admission::{admit, workable_cases};
+use rounds::Measurer;
+
+use crate::args::{DeviceArgs, SelectionArgs, ShapeArgs, WorkerArgs};
+use crate::output::{self, OutputFile, outln};
+use crate::target::{Kind, Target};
+use crate::{Error, progress, worker};
+
+/// Verify and time every linked strategy, and the automatic choice
+///
+/// With no problems named, it takes some that end within a few minutes on the device. On the
+/// simulator it counts bytes, sectors and bank conflicts.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tilefeed bench
+  tilefeed bench --shape 1024x1024x1024 --layout rr,rc --dtype f32 --peers
+  tilefeed bench --suite decode --peers cublaslt --csv decode.csv --plot decode.svg")]
+pub struct Args {
+    #[command(flatten)]
+    options: Options,
+}
+
+// What `bench` and `sweep` share. A doc comment here would replace their help.
+#[derive(clap::Args)]
+pub struct Options {
+    /// Measure cublaslt and cubek-matmul too, or those named; needs a build with `--features peers`
+    #[arg(long, value_name = "NAME", num_args = 0.., value_delimiter = ',', default_missing_values = Peer::ALL.map(Peer::name))]
+    peers: Vec<Peer>,
+    /// Save the results as CSV, after each problem
+    #[arg(long, value_name = "FILE")]
+    csv: Option<PathBuf>,
+    /// Save a bar chart, after each problem
+    #[arg(long, value_name = "FILE.svg")]
+    plot: Option<PathBuf>,
+    /// Print one JSON document
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    device: DeviceArgs,
+    #[command(flatten)]
+    problems: ShapeArgs,
+    #[command(flatten)]
+    selection: SelectionArgs,
+    #[command(flatten)]
+    workers: WorkerArgs,
+}
+
+#[derive(Serialize)]
+struct Document<'a> {
+    #[serde(flatten)]
+    target: &'a Target,
+    #[serde(flatten)]
+    origin: &'a Origin,
+    results: Vec<&'a Row>,
+}
+
+pub fn run(args: Args) -> Result<(), Error> {
+    measure(args.options, |bench| bench)
+}
+
+/// Measures the entrants of the benchmark that `enter` makes of the plain one.
+pub(super) fn measure(options: Options, enter: impl Fn(Bench) -> Bench) -> Result<(), Error> {
+    if !options.peers.is_empty() && !cfg!(feature = "peers") {
+        return Err(Error::Usage(
+            "this program has no peers; build it with `--features peers`".into(),
+        ));
+    }
+    let registry = options.selection.registry()?;
+    let bench_on = |target: &Target| {
+        enter(Bench::new(&target.client, registry.clone()).with_peers(&options.peers))
+    };
+    if let Some(target) = worker::assigned_device() {
+        worker::answer(&target, Measurer::new(&target, &bench_on(&target)));
+    }
+    let named = options.problems.cases()?;
+    let csv = options.csv.as_deref().map(OutputFile::new).transpose()?;
+    let plot = options.plot.as_deref().map(OutputFile::new).transpose()?;
+    let (target, (cases, dtype)) = options.device.open(|target| {
+        workable_cases(
+            target,
+            &registry,
+            &bench_on(target),
+            &named,
+            options.problems.dtype,
+        )
+    })?;
+
+    let bench = bench_on(&target);
+    // Where kernels run on the CPU, one problem has every core already.
+    let is_parallel = target.kind == Kind::Gpu || options.workers.jobs.is_some();
+    let most = if is_parallel { cases.len() } else { 1 };
+    let config = options.selection.config_path();
+    let here = Measurer::new(&target, &bench);
+    let mut workers = options
+        .workers
+        .start(&target, most, config.as_deref(), here);
+
+    let bar = progress_bar(cases.len());
+    let title = |case: &Case| format!("{} {}", case.name.escape_debug(), case.layout);
+    let show = |case: &Case, step: &Step| bar.set_message(format!("{}: {step}", title(case)));
+    let print = |text: String| match options.json {
+        true => Ok(()),
+        false => bar.suspend(|| outln!("{text}")),
+    };
+    let mut report = Report {
+        device: target.to_string(),
+        origin: Origin::of(&target.client),
+        simulated: bench.is_simulated(),
+        problems: Vec::new(),
+    };
+    // A suite can take minutes, and one that is cut short should leave what it has measured. None
+    // of the three outputs is lost to another's error.
+    let (mut printed, mut saved) = (print(report.preamble()), Ok(()));
+    let mut record = |rows: Vec<Row>| {
+        report.problems.push(rows);
+        let [csv, plot] = [
+            csv.as_ref()
+                .map_or(Ok(()), |file| file.write(|file| report.write_csv(file))),
+            plot.as_ref()
+                .map_or(Ok(()), |file| file.write(|file| report.write_svg(file))),
+        ];
+        saved = csv.and(plot);
+        if let (Ok(()), Some(rows)) = (&printed, report.problems.last()) {
+            printed = print(format!("\n{}", report.table(rows)));
+        }
+        bar.inc(1);
+    };
+
+    let mut rest = &cases[..];
+    while !rest.is_empty() {
+        let next = &rest[..rest.len().min(workers.len())];
+        let admitted = admission::round(&target, &registry, next, dtype);
+        let round = &next[..*admitted.as_ref().unwrap_or(&1)];
+        if !io::stderr().is_terminal() {
+            for (number, case) in (cases.len() - rest.len() + 1..).zip(round) {
+                progress::stderr(format_args!(
+                    "measuring {} ({number} of {})",
+                    title(case),
+                    cases.len()
+                ));
+            }
+        }
+        match admitted {
+            Ok(_) => rounds::measure(&bench, &mut workers, round, dtype, show, &mut record),
+            // One problem that is too large does not cost a suite the others.
+            Err(reason) => record(bench.unmeasured(&round[0], dtype, &Failure::declined(reason))),
+        }
+        rest = &rest[round.len()..];
+    }
+    bar.finish_and_clear();
+
+    let printed = printed.and_then(|()| match (options.json, report.summary()) {
+        (true, _) => output::json(&Document {
+            target: &target,
+            origin: &report.origin,
+            results: report.rows().collect(),
+        }),
+        (false, summary) => summary.iter().try_for_each(|line| outln!("\n{line}")),
+    });
+    verdict(&report).and(saved).and(printed)
+}
+
+/// A bar that is drawn only on a terminal.
+pub(super) fn progress_bar(problems: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("{bar:24} {pos}/{len} {elapsed} {wide_msg}");
+    let bar = ProgressBar::new(problems as u64).with_style(style.expect("the template is valid"));
+    bar.enable_steady_tick(Duration::from_millis(500));
+    bar
+}
+
+/// Fails if one of our own entrants did. A peer's fault is only reported.
+fn verdict(report: &Report) -> Result<(), Error> {
+    let is_faulty = |row: &&Row| !row.peer && matches!(row.status, Status::Wrong | Status::Failed);
+    match report.rows().filter(is_faulty).count() {
+        0 => Ok(()),
+        count => Err(Error::Failed(format!(
+            "{count} of the results are wrong or failed, and have no time"
+        ))),
+    }
+}
