@@ -1,6 +1,7 @@
-//! The CubeCL server: owns device memory, runs launches at once, and leaves failures on buffers.
+//! The CubeCL server: owns device memory, runs launches, and leaves failures on buffers.
 
 mod dispatch;
+mod streams;
 
 use std::{any::Any, collections::HashMap, fmt, sync::Arc};
 
@@ -30,6 +31,7 @@ use cubecl_server::{
     timestamp_profiler::TimestampProfiler,
 };
 
+use self::streams::{Streams, Work};
 use crate::{
     Model, SimRuntime,
     program::Program,
@@ -42,6 +44,7 @@ pub struct SimServer {
     memory: MemoryManagement<HostStorage>,
     failures: ErrorGraph,
     programs: HashMap<KernelId, Arc<Program>>,
+    streams: Streams,
     timestamps: TimestampProfiler,
     utilities: Arc<ServerUtilities>,
 }
@@ -80,6 +83,7 @@ impl DeviceService for SimServer {
             memory,
             failures: ErrorGraph::default(),
             programs: HashMap::new(),
+            streams: Streams::default(),
             timestamps: TimestampProfiler::default(),
             utilities: Arc::new(utilities),
         }
@@ -209,8 +213,9 @@ impl Server for SimServer {
         &mut self,
         memory: ManagedMemoryHandle,
         size: u64,
-        _: StreamId,
+        stream: StreamId,
     ) -> Result<(), ServerError> {
+        self.streams.newest.insert(stream, memory.descriptor().id);
         let failures = &mut self.failures;
         let reserved = if size > self.utilities.properties.memory.max_page_size {
             let backtrace = BackTrace::capture();
@@ -227,31 +232,31 @@ impl Server for SimServer {
     fn read(
         &mut self,
         copies: Vec<CopyDescriptor>,
-        _: StreamId,
+        stream: StreamId,
     ) -> DynFut<Result<Vec<Bytes>, ServerError>> {
+        self.reach(stream, copies.iter().map(|copy| &copy.handle));
         let bytes = self
             .trusted(copies.iter().map(|copy| &copy.handle))
             .and_then(|()| copies.iter().map(|copy| self.download(copy)).collect());
         Box::pin(async { bytes })
     }
 
-    fn write(&mut self, copies: Vec<(CopyDescriptor, Bytes)>, _: StreamId) {
-        for (copy, data) in copies {
-            let outcome = self.upload(&copy, &data);
-            self.settle([&copy.handle], outcome);
-        }
+    fn write(&mut self, copies: Vec<(CopyDescriptor, Bytes)>, stream: StreamId) {
+        self.queue(stream, Work::Upload(copies));
     }
 
     fn sync(
         &mut self,
         buffers: Vec<BufferBinding>,
-        _: StreamId,
+        stream: StreamId,
     ) -> DynFut<Result<(), ServerError>> {
-        let outcome = self.trusted(&buffers);
+        let outcome = self.check(buffers, stream);
         Box::pin(async { outcome })
     }
 
-    fn check(&mut self, buffers: Vec<BufferBinding>, _: StreamId) -> Result<(), ServerError> {
+    fn check(&mut self, buffers: Vec<BufferBinding>, stream: StreamId) -> Result<(), ServerError> {
+        self.land(stream);
+        self.land_users(&buffers);
         self.trusted(&buffers)
     }
 
@@ -263,14 +268,19 @@ impl Server for SimServer {
         stream: StreamId,
         mode: LaunchMode,
     ) {
-        self.dispatch(&*kernel, count, &arguments, stream, mode);
+        self.queue(stream, Work::Launch(kernel, count, arguments, mode));
     }
 
-    fn flush(&mut self, _: StreamId) -> Result<(), ServerError> {
+    fn flush(&mut self, stream: StreamId) -> Result<(), ServerError> {
+        // WebGPU has one queue, in which all that is submitted runs in order.
+        if self.model.sm().is_none() {
+            self.land(stream);
+        }
         Ok(())
     }
 
     fn memory_report(&mut self, stream: StreamId) -> Option<StreamMemoryReport> {
+        self.land(stream);
         Some(StreamMemoryReport {
             stream,
             pools: self.memory.memory_report(),
@@ -278,20 +288,23 @@ impl Server for SimServer {
         })
     }
 
-    fn memory_cleanup(&mut self, _: StreamId) -> Result<(), ServerError> {
+    fn memory_cleanup(&mut self, stream: StreamId) -> Result<(), ServerError> {
+        self.land(stream);
         self.memory.cleanup(Cleanup::Explicit, &mut self.failures);
         Ok(())
     }
 
-    fn start_profile(&mut self, _: StreamId) -> Result<ProfilingToken, ServerError> {
+    fn start_profile(&mut self, stream: StreamId) -> Result<ProfilingToken, ServerError> {
+        self.land(stream);
         Ok(self.timestamps.start())
     }
 
     fn end_profile(
         &mut self,
-        _: StreamId,
+        stream: StreamId,
         token: ProfilingToken,
     ) -> Result<ProfileDuration, ProfileError> {
+        self.land(stream);
         self.timestamps.stop(token)
     }
 
@@ -304,8 +317,9 @@ impl ServerStorage for SimServer {
     fn get_resource(
         &mut self,
         binding: BufferBinding,
-        _: StreamId,
+        stream: StreamId,
     ) -> Result<ManagedResource<Span>, ServerError> {
+        self.reach(stream, [&binding]);
         let span = self.span(&binding)?;
         Ok(ManagedResource::new(binding.memory, span))
     }

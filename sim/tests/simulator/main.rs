@@ -10,5 +10,6 @@ mod cubek;
 mod devices;
 mod pipeline;
 mod ptx;
+mod streams;
 mod tma;
 mod wgmma;
