@@ -133,6 +133,21 @@ pub fn tf32_ties_even(value: f32) -> u32 {
     }
 }
 
+/// `fma.rz.f32`. It never overflows to infinity, and its one NaN has every bit of the payload set.
+pub fn fma_toward_zero(a: f32, b: f32, c: f32) -> f32 {
+    let (product, c) = (f64::from(a) * f64::from(b), f64::from(c));
+    let sum = product + c;
+    if sum.is_nan() {
+        return f32::from_bits(0x7FFF_FFFF);
+    }
+    // The product is exact, and this is what the sum lost.
+    let from_c = sum - product;
+    let lost = (product - (sum - from_c)) + (c - from_c);
+    let nearest = sum as f32;
+    let overshoots = (f64::from(nearest) - sum - lost) * sum.signum() > 0.0;
+    f32::from_bits(nearest.to_bits() - u32::from(overshoots))
+}
+
 /// How a plane reduction or an atomic merges two elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Combine {
@@ -188,6 +203,17 @@ mod tests {
             let same = ours.to_bits() == theirs.to_bits() || (ours.is_nan() && theirs.is_nan());
             assert!(same, "{bits:#x}");
         }
+    }
+
+    #[test]
+    fn a_sum_toward_zero_never_grows() {
+        let below_one = 1f32.next_down();
+        assert_eq!(fma_toward_zero(1e-30, -1e-30, 1.0), below_one);
+        assert_eq!(fma_toward_zero(1e-30, 1e-30, -1.0), -below_one);
+        assert_eq!(fma_toward_zero(0.9, f32::EPSILON, 1.0), 1.0);
+        assert_eq!(fma_toward_zero(2.0, 3.0, -6.0).to_bits(), 0);
+        assert_eq!(fma_toward_zero(f32::MAX, 2.0, 0.0), f32::MAX);
+        assert_eq!(fma_toward_zero(1.0, 1.0, f32::INFINITY), f32::INFINITY);
     }
 
     #[test]

@@ -149,11 +149,12 @@ impl Accumulator for MmaSums {
 #[cube]
 fn fragment(stage: &Stage, first: u32, #[comptime] k: u32, #[comptime] load: Load) -> Fragment {
     let lane = lane();
+    let is_tf32 = comptime!(load.stage.dtype == DType::F32);
     let mut fragment = Fragment::empty();
     if load.k_major {
         let address = stage.address(first + lane % 16, k + lane / 16 * load.stage.width);
         gpu_asm!("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {}, [{}];", out(_) fragment, in(_) address);
-    } else if !load.tf32 {
+    } else if !is_tf32 {
         let address = stage.address(k + lane % 8 + lane / 16 * 8, first + lane / 8 % 2 * 8);
         gpu_asm!("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {}, [{}];", out(_) fragment, in(_) address);
     } else {
@@ -176,16 +177,27 @@ fn fragment(stage: &Stage, first: u32, #[comptime] k: u32, #[comptime] load: Loa
             fragment.insert(i, select(odd == 1, elements[i ^ 2], elements[i]));
         }
     }
-    if load.tf32 {
+    if is_tf32 {
         #[unroll]
         for i in 0..4usize {
-            let exact = f32::reinterpret(fragment.extract(i));
-            let rounded: u32;
-            gpu_asm!("cvt.rna.tf32.f32 {}, {};", out(_) rounded, in(_) exact, options(nomem));
-            fragment.insert(i, rounded);
+            fragment.insert(i, round_to_tf32(fragment.extract(i)));
         }
     }
     value_of::<Fragment>(fragment)
+}
+
+/// Adds half of TF32's last place, so that the tensor core's truncation rounds to nearest.
+///
+/// `cvt.rna.tf32` adds it to the bits, and so makes infinities of the largest numbers and of a NaN
+/// whose payload is all in the dropped bits. A float sum toward zero keeps both what they are.
+#[cube]
+fn round_to_tf32(bits: u32) -> u32 {
+    let value = f32::reinterpret(bits);
+    let leading_place = f32::reinterpret(bits & 0xFF80_0000u32);
+    let sum: f32;
+    // The constant is 2^-11.
+    gpu_asm!("fma.rz.f32 {}, {}, 0f3A000000, {};", out(_) sum, in(_) leading_place, in(_) value, options(nomem));
+    u32::reinterpret(sum)
 }
 
 /// `sums` plus the product of `a` and one half of `b`.

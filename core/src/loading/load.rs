@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{DType, Device, Operand, Plan, Problem, StageLayout, Swizzle};
+use crate::{DType, Device, Engine, Operand, Plan, Problem, StageLayout, Swizzle};
 
 /// One of the two operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -36,7 +36,7 @@ pub struct Load {
     pub k_major: bool,
     /// The operand's type in global memory, which may not be the stage's.
     pub dtype: DType,
-    /// Whether the stage will be multiplied as TF32, so that a loader may round to it.
+    /// Whether the engine will truncate the stage to TF32, so that a loader may round it first.
     pub tf32: bool,
     /// The largest power of two, up to 16, that divides the address of every row.
     pub alignment: u32,
@@ -102,7 +102,7 @@ impl Load {
             stage,
             k_major: *k_major,
             dtype: view.dtype,
-            tf32: plan.tf32,
+            tf32: plan.tf32 && plan.engine == Engine::Wgmma,
             alignment: view.alignment(),
             width: view.vector_width(stage.width.min(device.vector_width(view.dtype))),
             stored_tile,

@@ -5,7 +5,7 @@ use crate::{
     lanes::{Reg, lanes},
     lower::{Lowering, Result},
     program::{Op, RANK_SHIFT, SyncOp},
-    scalar::Scalar,
+    scalar::{Scalar, fma_toward_zero},
 };
 
 /// CubeCL's name for a PTX operation on `scalar`.
@@ -70,6 +70,12 @@ impl Lowering<'_> {
             (["cvt", "rna", "tf32"], [source]) if scalar == Scalar::F32 => {
                 let source = self.element(source, scalar)?;
                 self.b.cast(&source, scalar, Scalar::Tf32)
+            }
+            (["fma", "rz"], [a, b, c]) if scalar == Scalar::F32 => {
+                let ins = [a, b, c].map(|input| self.element(input, scalar));
+                let ins = ins.into_iter().collect::<Result<Vec<_>>>()?.concat();
+                let function = lanes!(|a: f32, b: f32, c: f32| -> f32 { fma_toward_zero(a, b, c) });
+                self.b.apply(function, &ins)
             }
             (["cvt", "rn", to @ ("f16x2" | "bf16x2")], [high, low]) if scalar == Scalar::F32 => {
                 let to = if *to == "f16x2" {
