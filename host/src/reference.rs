@@ -118,9 +118,11 @@ impl Reference {
             Coverage::All => (usize::MAX, usize::MAX),
             Coverage::Grid(side) => (side, 3),
         };
-        let (rows, columns) = (spread(problem.m, side), spread(problem.n, side));
-        let batches = spread(problem.batches, most_batches);
         let (k, rank) = (problem.k as usize, shape.len() - 2);
+        // The problem's M may take in batches.
+        let m = shape[rank] as u32;
+        let (rows, columns) = (spread(m, side), spread(problem.n, side));
+        let batches = spread(problem.m / m.max(1) * problem.batches, most_batches);
 
         let one_batch = |&flat: &usize| {
             let mut batch = vec![0; rank];

@@ -1,5 +1,6 @@
 //! From a caller's tensors to the one form of a product that plans are made for.
 
+mod batches;
 mod error;
 mod geometry;
 mod matmul;
@@ -19,6 +20,9 @@ use crate::DType;
 pub const MAX_EXTENT: usize = (1 << 31) - 1024;
 
 /// A valid product, without its memory: all that decides which plans can run it, and how fast.
+///
+/// Batches that share B count as rows wherever the strides allow: `[64, 1, K]` times `[K, N]` is one
+/// product with an M of 64.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Problem {
@@ -91,6 +95,10 @@ impl Problem {
             }
         }
 
+        let dtype = common_dtype(matmul);
+        check_factor("alpha", matmul.alpha, dtype.accumulator())?;
+        check_factor("beta", matmul.beta, dtype.accumulator())?;
+
         let (a_shape, b_shape) = ([batch, &[m, k]].concat(), [batch, &[k, n]].concat());
         let optional = |name, tensor: Option<&Geometry>, shape: &[usize]| {
             tensor
@@ -103,7 +111,7 @@ impl Problem {
             n: n as u32,
             k: k as u32,
             batches: batches as u32,
-            dtype: common_dtype(matmul),
+            dtype,
             a: View::new("A", &matmul.a, &a_shape)?,
             b: View::new("B", &matmul.b, &b_shape)?,
             out: View::new("the output", out, &shape)?,
@@ -114,7 +122,7 @@ impl Problem {
             in_place,
             span,
         };
-        problem.merge_batches();
+        problem.simplify_batches();
         Ok(problem)
     }
 
@@ -141,25 +149,6 @@ impl Problem {
         [&mut self.a, &mut self.b, &mut self.out]
             .into_iter()
             .chain(optional.into_iter().flatten())
-    }
-
-    /// Drops batch dimensions of one, and joins neighbours that every tensor steps through evenly:
-    /// each that is left costs the kernel a division, and is part of its identity.
-    fn merge_batches(&mut self) {
-        self.views_mut()
-            .for_each(|view| view.batch.retain(|&(extent, _)| extent != 1));
-        for inner in (1..self.out.batch.len()).rev() {
-            let even = |view: &View| {
-                let (extent, stride) = view.batch[inner];
-                view.batch[inner - 1].1 == extent as usize * stride
-            };
-            if self.batches > 0 && self.views().all(even) {
-                for view in self.views_mut() {
-                    let (outer, _) = view.batch.remove(inner - 1);
-                    view.batch[inner - 1].0 *= outer;
-                }
-            }
-        }
     }
 }
 
@@ -243,6 +232,16 @@ fn check_each(matmul: &Matmul<Geometry>) -> Result<usize, Error> {
         longest = longest.max(tensor.offset + tensor.span());
     }
     Ok(longest)
+}
+
+/// Factors are applied in the type of the sums, where one out of range would become zero or infinite.
+fn check_factor(name: &'static str, value: f64, sums: DType) -> Result<(), Error> {
+    let is_held = sums == DType::F64 || (value as f32).is_normal();
+    if is_held || value == 0.0 || !value.is_finite() {
+        return Ok(());
+    }
+    let value = format!("{value:e}");
+    Err(Error::Factor { name, value })
 }
 
 fn common_dtype(matmul: &Matmul<Geometry>) -> DType {
