@@ -15,6 +15,7 @@
 
 mod device;
 mod dtype;
+mod panics;
 mod plan;
 mod plugins;
 mod problem;
@@ -38,6 +39,7 @@ pub use loading::{
     LoadingJobExpand, Operand, Options, OptionsError, PartialLoadingStrategy, Side, Signal, Stage,
     StageLayout, StageVector, Strategy, Sweep, Swizzle, Tasks,
 };
+pub use panics::catch_panic;
 pub use plan::{
     BadTile, Decline, Flow, Loading, MAX_SPLIT_K, MAX_STAGES, Plan, ReaderMode, StrategyPair, Tile,
     ValidPlan,

@@ -1,4 +1,4 @@
-//! Tells CubeCL which of a kernel's arguments are only read.
+//! Tells CubeCL which of a kernel's arguments are only read, and when its PTX cannot compile.
 //!
 //! CubeCL takes every tensor map for an output, and so every buffer of a kernel with inline PTX in
 //! it. A launch that the driver refused would then mark the caller's operands as lost.
@@ -50,5 +50,19 @@ pub fn narrow(scope: &Scope) {
             };
             function.set_arg_attr(ctx, position, &ATTR_BUFFER_IO, Box::new(io));
         }
+    }
+}
+
+/// Fails the compilation of a kernel with inline PTX in it. CubeCL's other compilers would panic, and
+/// the output of a launch that ends in a panic reads as good.
+pub fn refuse_ptx(scope: &Scope) {
+    let (root, mut found) = (scope.state().entry_func.get_operation(), None);
+    visit_all_ops_of_type::<InlineAsmOp, _>(scope.ctx(), &mut found, root, |ctx, found, asm| {
+        found.get_or_insert_with(|| asm.asm(ctx).as_str().to_owned());
+    });
+    if let Some(text) = found {
+        scope.push_error(format!(
+            "the device takes no inline PTX, such as `{text}`; a strategy that has some must decline a device whose `sm()` is `None`"
+        ));
     }
 }

@@ -27,10 +27,10 @@ pub struct Grid {
 }
 
 /// A kernel with its arguments bound.
-#[must_use = "an unused launcher leaves its scalars behind for the thread's next launch"]
+#[must_use]
 pub struct Launch<P: Program> {
     entry: Entry<P>,
-    launcher: KernelLauncher,
+    arguments: Arguments,
     cubes: u32,
 }
 
@@ -40,31 +40,44 @@ impl<P: Program> Launch<P> {
         let mut settings =
             KernelSettings::new(dim(grid.units), ExecutionMode::Unchecked, grid.address_type);
         settings.cluster_dim = (grid.cluster > 1).then(|| dim(grid.cluster));
-        let mut launcher = KernelLauncher::new(settings.clone());
+        let mut bound = Arguments(None);
+        let launcher = bound.0.insert(KernelLauncher::new(settings.clone()));
         launcher.with_scope(|scope| types.register(scope));
         // What counts if the kernel does not compile. `Output` declares itself.
         launcher.declare_io(BufferIOAttr::ReadOnly);
         let entry = Entry {
-            identity: (types, P::register(arguments, &mut launcher)),
+            identity: (types, P::register(arguments, launcher)),
             settings,
             device: client.properties_shared(),
             target: client.target_properties_shared(),
         };
         Self {
             entry,
-            launcher,
+            arguments: bound,
             cubes: grid.cubes,
         }
     }
 
-    pub fn run(self, client: &Client) {
-        self.launcher
-            .launch(CubeCount::new_1d(self.cubes), self.entry, client);
+    pub fn run(mut self, client: &Client) {
+        if let Some(launcher) = self.arguments.0.take() {
+            launcher.launch(CubeCount::new_1d(self.cubes), self.entry, client);
+        }
     }
 
     pub fn into_kernel(self) -> Box<dyn CubeKernel> {
-        self.launcher.discard();
         Box::new(self.entry)
+    }
+}
+
+/// Arguments that have not been launched. CubeCL gathers their scalars in a thread-local, where they
+/// would shift those of the thread's next launch: after a panic in a strategy's `bind`, for one.
+struct Arguments(Option<KernelLauncher>);
+
+impl Drop for Arguments {
+    fn drop(&mut self) {
+        if let Some(launcher) = self.0.take() {
+            launcher.discard();
+        }
     }
 }
 
@@ -106,6 +119,8 @@ impl<P: Program> CubeKernel for Entry<P> {
         effects::narrow(&builder.scope);
         if Device::from(self.device.clone()).sm().is_some() {
             launch_bounds::set(&builder.scope);
+        } else {
+            effects::refuse_ptx(&builder.scope);
         }
         builder.build()
     }

@@ -1,6 +1,6 @@
 //! Why a plan cannot run.
 
-use crate::{DType, Engine, Side, Tile};
+use crate::{DType, Engine, Side, Tile, catch_panic};
 
 /// Why a plan cannot serve a problem on a device. Another plan may.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
@@ -41,6 +41,18 @@ pub enum Decline {
     Uneven { side: Side, pieces: u32, units: u32 },
     #[error("{strategy} cannot multicast, which a cluster needs for B")]
     NoMulticast { strategy: &'static str },
+    #[error("{strategy} gives {side} {hint}")]
+    Hint {
+        strategy: &'static str,
+        side: Side,
+        hint: String,
+    },
+    /// A fault in a plug-in's host code. The other plug-ins can still serve.
+    #[error("{plugin} panicked: {message}")]
+    Panicked {
+        plugin: &'static str,
+        message: String,
+    },
     #[error("{engine} does not multiply {dtype}")]
     DType { engine: Engine, dtype: DType },
     #[error("{engine} multiplies f32 only as TF32, which was not allowed")]
@@ -76,6 +88,14 @@ pub enum Decline {
 }
 
 impl Decline {
+    /// Runs checks that call into a plug-in.
+    pub(crate) fn if_panics<T>(
+        plugin: &'static str,
+        checks: impl FnOnce() -> Result<T, Self>,
+    ) -> Result<T, Self> {
+        catch_panic(checks).map_err(|message| Self::Panicked { plugin, message })?
+    }
+
     /// Declines if a plan needs more of something than there is.
     pub(crate) fn unless_within(
         what: &'static str,

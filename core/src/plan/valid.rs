@@ -40,12 +40,15 @@ impl ValidPlan {
         })?;
         plan.engine.check(device, problem.dtype, plan)?;
 
-        let [a, b] = Side::BOTH.map(|side| feed(plugins, device, problem, plan, role, side));
+        let [a, b] = Side::BOTH.map(|side| {
+            let ask = || feed(plugins, device, problem, plan, role, side);
+            Decline::if_panics(plan.strategy.0[side as usize], ask)
+        });
         let ((a, a_cost), (b, b_cost)) = (a?, b?);
         let mut feeds = [a, b];
         let compute = plan.engine.planes(plan.tile, [a.load, b.load])?;
         let planes = share_planes(device, plan, role, compute, &mut feeds)?;
-        role.check(planes, plan.engine.group())?;
+        Decline::if_panics(role.name(), || role.check(planes, plan.engine.group()))?;
 
         let spec = Spec {
             engine: plan.engine,
@@ -256,7 +259,30 @@ fn feed(
         },
         planes: loader.planes(&load).max(1),
     };
-    Ok((feed, loader.cost(&load)))
+    let cost = loader.cost(&load);
+    check_hints(&feed, cost).map_err(|hint| Decline::Hint {
+        strategy: strategy.name(),
+        side,
+        hint,
+    })?;
+    Ok((feed, cost))
+}
+
+/// A hint that cannot be true would rank its strategy first, or unroll tasks without end.
+fn check_hints(feed: &FeedSpec, cost: f32) -> Result<(), String> {
+    let (Tasks::Shared(pieces) | Tasks::Leader(pieces)) = feed.tasks;
+    let bytes = feed.load.stage.bytes();
+    if !(1..=bytes).contains(&pieces) {
+        Err(format!(
+            "{pieces} tasks; its stage needs at least one, and at most one for each of its {bytes} bytes"
+        ))
+    } else if !(0.0..f32::INFINITY).contains(&cost) {
+        Err(format!(
+            "a cost of {cost}; a cost is a finite count of instructions, zero or more"
+        ))
+    } else {
+        Ok(())
+    }
 }
 
 /// Sizes the load-only group from the strategies' hints, and caps each hint at its group.
