@@ -26,6 +26,12 @@ pub fn products(
 ) -> Vec<Sum> {
     /// Rows that share each column of B while it is in cache.
     const BLOCK: usize = 8;
+    // As in BLAS, there is no product at all if either is zero.
+    let (alpha, k) = if matmul.alpha == 0.0 || k == 0 {
+        (0.0, 0)
+    } else {
+        (matmul.alpha, k)
+    };
     let a = Lines {
         matrix: matmul.a,
         scale: matmul.scale_a,
@@ -55,8 +61,7 @@ pub fn products(
                         matrix.map_or(0.0, |matrix| broadcast(matrix, &index))
                     };
                     let c = matmul.beta * term(matmul.c.filter(|_| matmul.beta != 0.0));
-                    let (bias, alpha, dot) =
-                        (term(matmul.bias), matmul.alpha, dot(a_row, b_column));
+                    let (bias, dot) = (term(matmul.bias), dot(a_row, b_column));
                     sums[i * columns.len() + j] = Sum {
                         value: alpha * dot.value + c + bias,
                         magnitude: alpha.abs() * dot.magnitude,

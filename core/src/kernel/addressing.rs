@@ -3,7 +3,7 @@
 use cubecl::prelude::*;
 use cubecl::server::BufferBinding;
 
-use crate::View;
+use crate::{Matrix, View};
 
 /// Turns a batch, row and column into an index of elements.
 #[derive(CubeType, CubeLaunch)]
@@ -27,7 +27,7 @@ pub struct Axis {
 }
 
 impl AddressingLaunch {
-    pub fn of(view: &View) -> Self {
+    pub fn of(view: &View, memory: &BufferBinding) -> Self {
         let axis = |axis: usize, stride| {
             let (tile, tile_stride) = view.tiles.map_or((None, 0), |tiles| {
                 (Some(tiles.shape[axis] as u32), tiles.strides[axis])
@@ -36,7 +36,7 @@ impl AddressingLaunch {
         };
         let batch_strides = sequence(view.batch.iter().map(|&(_, stride)| stride));
         Self::new(
-            view.offset,
+            first_element(view, memory),
             batch_strides,
             axis(0, view.row_stride),
             axis(1, view.column_stride),
@@ -85,8 +85,16 @@ pub struct Scalars<T: Scalar> {
 
 impl<T: Scalar> ScalarsLaunch<T> {
     pub fn bind(view: &View, memory: BufferBinding) -> Self {
-        Self::new(buffer(memory), AddressingLaunch::of(view))
+        let addressing = AddressingLaunch::of(view, &memory);
+        Self::new(buffer(memory), addressing)
     }
+}
+
+/// Elements from the start of `memory` to the view's first. The binding may have taken up some or all
+/// of the view's offset.
+pub fn first_element(view: &View, memory: &BufferBinding) -> usize {
+    let taken = memory.offset_start.unwrap_or(0) % Matrix::ALIGNMENT;
+    view.offset - taken as usize / view.dtype.size() as usize
 }
 
 /// Memory as a kernel argument.

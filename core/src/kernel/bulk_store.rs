@@ -45,7 +45,6 @@ pub fn check(problem: &Problem, spec: &Spec) -> Result<(), Decline> {
             "the tile's width is not a multiple of 32",
         ),
         (!spec.split_k, "split-K writes partial sums"),
-        (!problem.in_place, "it is C as well"),
         (out.dtype.size() == 2, "its elements are not 16 bits"),
         (
             out.is_contiguous() && out.alignment() == 16,

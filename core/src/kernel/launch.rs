@@ -8,47 +8,36 @@ use super::addressing::buffer;
 use super::bulk_store::panel_of;
 use super::entry::{Grid, Launch, Program};
 use super::feed::OperandsLaunch;
+use super::margins::{Margins, binding_alignment};
 use super::pipeline::{Pipeline, PipelineExpand, PipelineLaunch};
 use super::reduce::{self, Reduce, ReduceExpand, ReduceLaunch};
 use super::schedule::{BatchesLaunch, ScheduleLaunch};
+use super::streams;
 use super::types::Types;
 use super::writer::{WriteShape, WriterLaunch};
 use crate::engine::{MmaSums, UnitSums, WgmmaSums};
 use crate::loading::LoaderArg;
 use crate::{
-    CheckedMatmul, Decline, Device, Engine, Matmul, Matrix, Operand, Plan, Plugins, Problem, Side,
+    CheckedMatmul, Decline, Device, Engine, Matmul, Operand, Plan, Plugins, Problem, Side,
     ValidPlan,
 };
 
 impl CheckedMatmul<'_> {
     /// Checks `plan` against these very operands, and queues it on the client's stream.
     ///
-    /// What the device refuses later surfaces when the output is read or checked.
+    /// If another thread allocated the output, it also waits until the product is written. What the
+    /// device refuses later surfaces when the output is read or checked.
     pub fn launch(&self, plugins: &Plugins, plan: &Plan) -> Result<(), Decline> {
-        let Self {
-            client, problem, ..
-        } = self;
-        let launcher = Launcher::new(client, plugins, problem, plan)?;
-        let memory = self.matmul.map(Matrix::aligned_memory);
-        if problem.is_empty() {
-            // Nothing to write.
-        } else if problem.k == 0 {
-            launcher.reduce(&memory, None)?.run(client);
-        } else if plan.split_k == 1 {
-            launcher.pipeline(problem, &memory)?.run(client);
-        } else {
-            let parts = split(problem, plan.split_k);
-            let bytes = elements(problem) * plan.split_k as usize * parts.out.dtype.size() as usize;
-            let partial_sums = client.empty(bytes).binding();
-            let first = Matmul {
-                out: partial_sums.clone(),
-                alpha: 1.0,
-                ..memory.clone()
-            };
-            launcher.pipeline(&parts, &first)?.run(client);
-            launcher.reduce(&memory, Some(partial_sums))?.run(client);
+        let (client, matmul) = (self.client, self.matmul);
+        let launcher = Launcher::new(client, plugins, &self.problem, plan)?;
+        if self.problem.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let alignment = binding_alignment(&launcher.device);
+        streams::in_order(client, matmul, || {
+            let _margins = Margins::set_aside(client, matmul, alignment);
+            launcher.run(matmul.map(|tensor| tensor.memory(alignment)))
+        })
     }
 }
 
@@ -106,6 +95,29 @@ impl<'a> Launcher<'a> {
             plan,
             valid,
         })
+    }
+
+    fn run(&self, mut memory: Matmul<BufferBinding>) -> Result<(), Decline> {
+        let (client, problem, split_k) = (self.client, self.problem, self.plan.split_k);
+        if problem.k == 0 || memory.alpha == 0.0 {
+            // As in BLAS, there is then no product at all: not zero times NaN, nor infinity times zero.
+            memory.alpha = 0.0;
+            self.reduce(&memory, None)?.run(client);
+        } else if split_k == 1 {
+            self.pipeline(problem, &memory)?.run(client);
+        } else {
+            let parts = split(problem, split_k);
+            let bytes = elements(problem) * split_k as usize * parts.out.dtype.size() as usize;
+            let partial_sums = client.empty(bytes).binding();
+            let first = Matmul {
+                out: partial_sums.clone(),
+                alpha: 1.0,
+                ..memory.clone()
+            };
+            self.pipeline(&parts, &first)?.run(client);
+            self.reduce(&memory, Some(partial_sums))?.run(client);
+        }
+        Ok(())
     }
 
     /// The main kernel, for the problem or for its [`split`].

@@ -1,4 +1,4 @@
-//! The second kernel of split-K, which is also the only one when K is empty.
+//! The second kernel of split-K, which is also the only one when K or alpha is zero.
 
 use cubecl::prelude::*;
 

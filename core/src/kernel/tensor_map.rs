@@ -5,7 +5,7 @@
 use cubecl::prelude::*;
 use cubecl::server::BufferBinding;
 
-use super::addressing::sequence;
+use super::addressing::{first_element, sequence};
 use super::ptx::value_of;
 use crate::{MAX_EXTENT, View};
 
@@ -103,7 +103,8 @@ pub(crate) fn bind(
     elem: ElemType,
 ) -> TensorMapArg<Tiled> {
     let size = view.dtype.size() as usize;
-    memory.offset_start = Some(memory.offset_start.unwrap_or(0) + (view.offset * size) as u64);
+    let skipped = first_element(view, &memory) * size;
+    memory.offset_start = Some(memory.offset_start.unwrap_or(0) + skipped as u64);
     // The driver wants every outer stride a multiple of 16 bytes, even one that is never taken.
     let stride = |(i, dim): (usize, &MapDim)| match dim.extent {
         _ if i + 1 == dims.len() => 1,
@@ -118,4 +119,27 @@ pub(crate) fn bind(
     };
     let tile_size = dims.iter().map(|dim| dim.box_extent as usize).collect();
     TensorMapArg::new(TiledArgs { tile_size }, tensor.into_tensor_arg(), elem)
+}
+
+/// A map that is only loaded from. Until a kernel has compiled, CubeCL takes all its maps for outputs,
+/// and would mark the operand as lost if it did not. So this one claims no bytes: CubeCL finds the
+/// memory by the two offsets, and the claim by `size`. [`declare_read`] stands in for it.
+pub(crate) fn bind_input(
+    memory: BufferBinding,
+    view: &View,
+    dims: &[MapDim],
+    elem: ElemType,
+) -> TensorMapArg<Tiled> {
+    let mut map = bind(memory, view, dims, elem);
+    if let TensorArg::Handle { handle, .. } = &mut map.tensor {
+        let memory = &mut handle.handle;
+        memory.size = memory.offset_start.unwrap_or(0) + memory.offset_end.unwrap_or(0);
+    }
+    map
+}
+
+/// Has CubeCL count `memory` as read, so that a failure in it stops the launch. It is no instruction.
+#[cube]
+pub(crate) fn declare_read(memory: &[u32]) {
+    gpu_asm!("// reads {}", mem_in(_) memory.as_ptr(), options(explicit_mem));
 }

@@ -52,11 +52,13 @@ impl WriterLaunch {
         panel: Option<StageLayout>,
     ) -> Self {
         let scalar = |value: f64| InputScalar::new(value, problem.dtype.accumulator());
+        // A bulk store never touches `out`, so there C can be an argument of its own.
+        let in_place = problem.in_place && panel.is_none();
         let c = problem
             .c
             .as_ref()
             .zip(memory.c.clone())
-            .filter(|_| !problem.in_place);
+            .filter(|_| !in_place);
         let bias = problem.bias.as_ref().zip(memory.bias.clone());
         let terms = TermsLaunch::new(
             scalar(memory.alpha),
@@ -65,11 +67,11 @@ impl WriterLaunch {
                 .into(),
             bias.map(|(view, memory)| ScalarsLaunch::bind(view, memory))
                 .into(),
-            problem.in_place,
+            in_place,
         );
         let bulk =
             panel.map(|panel| BulkTargetLaunch::bind(&problem.out, memory.out.clone(), panel));
-        let addressing = AddressingLaunch::of(&problem.out);
+        let addressing = AddressingLaunch::of(&problem.out, &memory.out);
         Self::new(
             buffer(memory.out.clone()),
             addressing,

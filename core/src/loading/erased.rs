@@ -5,6 +5,7 @@
 //! once, and the strategies of any two crates pair up.
 
 use std::any::Any;
+use std::cell::Cell;
 use std::fmt::{self, Debug};
 use std::hash::{Hash, Hasher};
 use std::{rc::Rc, sync::Arc};
@@ -13,6 +14,8 @@ use cubecl::prelude::*;
 use cubecl::server::BufferBinding;
 
 use super::{CursorExpand, stage::StageExpand, sweep::CrewExpand};
+use crate::kernel::addressing::buffer;
+use crate::kernel::tensor_map::declare_read;
 use crate::kernel::types::register_source;
 use crate::{
     Binding, Crew, Cursor, Decline, Device, Load, LoadingJob, LoadingJobExpand, Operand, Options,
@@ -237,7 +240,8 @@ pub(crate) struct LoaderArg {
 
 impl LaunchArg for Loader {
     type RuntimeArg = LoaderArg;
-    type CompilationArg = (Load, Arc<dyn AnyArgument>);
+    /// The last is the memory behind the strategy's tensor maps, if it made any.
+    type CompilationArg = (Load, Arc<dyn AnyArgument>, Option<BufferCompilationArg>);
 
     fn register(arg: LoaderArg, launcher: &mut KernelLauncher) -> Self::CompilationArg {
         let LoaderArg {
@@ -248,23 +252,30 @@ impl LaunchArg for Loader {
             scale_memory,
         } = arg;
         launcher.with_scope(|scope| register_source(scope, &load));
+        let is_mapped = Cell::new(false);
         let binding = Binding {
             operand: &operand,
             load: &load,
-            memory,
+            memory: memory.clone(),
             scale_memory,
+            is_mapped: &is_mapped,
         };
-        (load, strategy.erased().register(binding, launcher))
+        let argument = strategy.erased().register(binding, launcher);
+        let mapped = (is_mapped.get()).then(|| Box::<[u32]>::register(buffer(memory), launcher));
+        (load, argument, mapped)
     }
 
     fn expand(
-        (load, argument): &Self::CompilationArg,
+        (load, argument, mapped): &Self::CompilationArg,
         builder: &mut KernelBuilder,
     ) -> LoaderExpand {
         register_source(&builder.scope, load);
-        LoaderExpand {
-            source: argument.expand(builder),
+        let source = argument.expand(builder);
+        if let Some(mapped) = mapped {
+            let memory = Box::<[u32]>::expand(mapped, builder);
+            declare_read::expand(&builder.scope, &memory);
         }
+        LoaderExpand { source }
     }
 }
 

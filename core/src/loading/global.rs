@@ -28,9 +28,10 @@ impl GlobalTensorLaunch {
             ..
         } = binding;
         let scale = operand.scale.as_ref().zip(scale_memory);
+        let addressing = AddressingLaunch::of(&operand.view, &memory);
         Self::new(
             buffer(memory),
-            AddressingLaunch::of(&operand.view),
+            addressing,
             scale
                 .map(|(view, memory)| ScalarsLaunch::bind(view, memory))
                 .into(),

@@ -1,5 +1,7 @@
 //! An operand as the host's half of a strategy sees it.
 
+use std::cell::Cell;
+
 use cubecl::prelude::*;
 use cubecl::server::BufferBinding;
 
@@ -99,6 +101,7 @@ pub struct Binding<'a> {
     pub load: &'a Load,
     pub(crate) memory: BufferBinding,
     pub(crate) scale_memory: Option<BufferBinding>,
+    pub(crate) is_mapped: &'a Cell<bool>,
 }
 
 impl Binding<'_> {
@@ -109,7 +112,8 @@ impl Binding<'_> {
 
     /// As a tensor map over `dims`, outermost first, that starts at the operand's first element.
     /// The driver fails the launch if the map breaks its rules.
-    pub fn tensor_map(self, dims: &[MapDim], elem: ElemType) -> TensorMapArg<Tiled> {
-        tensor_map::bind(self.memory, &self.operand.view, dims, elem)
+    pub fn tensor_map(&self, dims: &[MapDim], elem: ElemType) -> TensorMapArg<Tiled> {
+        self.is_mapped.set(true);
+        tensor_map::bind_input(self.memory.clone(), &self.operand.view, dims, elem)
     }
 }

@@ -22,7 +22,7 @@ pub struct Geometry {
     pub tiles: Option<StoredTiles>,
 }
 
-/// Storage as `[.., rows / r, columns / c, r, c]`. Tiles on the edge are padded with zeros.
+/// Storage as `[.., rows / r, columns / c, r, c]`. What pads the tiles on the edge is ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct StoredTiles {
     /// Rows and columns of one tile.

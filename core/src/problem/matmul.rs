@@ -47,7 +47,7 @@ impl<T> Matmul<T> {
         }
     }
 
-    /// Multiplies the product by `alpha`.
+    /// Multiplies the product by `alpha`. A and B are not read if it is zero.
     pub fn alpha(self, alpha: f64) -> Self {
         Self { alpha, ..self }
     }
@@ -118,6 +118,11 @@ impl<T> Matmul<T> {
         inputs
             .into_iter()
             .filter_map(|(name, tensor)| Some((name, tensor?)))
+    }
+
+    /// The inputs, and the output.
+    pub(crate) fn tensors(&self) -> impl Iterator<Item = &T> {
+        self.inputs().map(|(_, input)| input).chain([&self.out])
     }
 }
 

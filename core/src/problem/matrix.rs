@@ -5,12 +5,9 @@ use std::ops::Range;
 use cubecl::prelude::*;
 use cubecl::server::{BufferBinding, Handle};
 use cubecl::std::tensor::TensorHandle;
+use cubecl_environment::stream::StreamId;
 
 use crate::{DType, Error, Geometry};
-
-/// Kernels bind memory at multiples of this many bytes, the most that WebGPU may demand, and reach
-/// a view's first element through an offset.
-const BINDING_ALIGNMENT: u64 = 256;
 
 /// A matrix, or a batch of them, on a device.
 #[derive(Clone, Debug)]
@@ -20,6 +17,10 @@ pub struct Matrix {
 }
 
 impl Matrix {
+    /// A view's offset counts from a multiple of this many bytes, the most that WebGPU may demand of
+    /// a binding.
+    pub(crate) const ALIGNMENT: u64 = 256;
+
     /// Gives a CubeCL binding its element type. A binding tiled in its last two dimensions is a
     /// matrix stored in tiles.
     pub fn new(binding: TensorBinding, dtype: DType) -> Result<Self, Error> {
@@ -62,22 +63,38 @@ impl Matrix {
         }
     }
 
-    /// Where the elements lie, counting the offset from the aligned address that a kernel binds.
+    /// Where the elements lie, counting the offset from a multiple of 256 bytes.
     pub fn geometry(&self) -> Geometry {
-        let offset = self.start() % BINDING_ALIGNMENT / u64::from(self.geometry.dtype.size());
+        let offset = self.start() % Self::ALIGNMENT / u64::from(self.geometry.dtype.size());
         Geometry {
             offset: offset as usize,
             ..self.geometry.clone()
         }
     }
 
-    /// The memory, from the aligned address at or before the first element.
-    pub(crate) fn aligned_memory(&self) -> BufferBinding {
-        let start = self.start() - self.start() % BINDING_ALIGNMENT;
+    /// The memory from the multiple of `alignment` at or before the first element, up to the last
+    /// element and no further: a launch's failure, or its success, covers all that it binds.
+    pub(crate) fn memory(&self, alignment: u64) -> BufferBinding {
+        let Range { start, end } = self.bytes();
         BufferBinding {
-            offset_start: Some(start),
+            offset_start: Some(start - start % alignment),
+            offset_end: Some(self.memory.size.saturating_sub(end)),
             ..self.memory.clone()
         }
+    }
+
+    /// The bytes of [`memory`](Self::memory) before the first element, if there are any.
+    pub(crate) fn margin(&self, alignment: u64) -> Option<Self> {
+        let bytes = self.start() % alignment;
+        (bytes > 0 && !self.bytes().is_empty()).then(|| Self {
+            geometry: Geometry::row_major(&[bytes as usize], DType::I8),
+            memory: self.memory(alignment),
+        })
+    }
+
+    /// The stream that allocated the memory.
+    pub(crate) fn stream(&self) -> StreamId {
+        self.memory.stream
     }
 
     /// Checks that `client` can reach every element.
@@ -108,6 +125,12 @@ impl Matrix {
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
         let (mine, theirs) = (self.bytes(), other.bytes());
         self.shares_allocation(other) && mine.start.max(theirs.start) < mine.end.min(theirs.end)
+    }
+
+    /// Whether all of `other` lies between this matrix's first and last elements.
+    pub(crate) fn spans(&self, other: &Self) -> bool {
+        let (mine, theirs) = (self.bytes(), other.bytes());
+        self.shares_allocation(other) && mine.start <= theirs.start && theirs.end <= mine.end
     }
 
     /// Whether the two are the same elements in the same order.

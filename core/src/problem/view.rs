@@ -9,7 +9,7 @@ use crate::{DType, Error, Geometry, StoredTiles};
 pub struct View {
     /// The type of the elements.
     pub dtype: DType,
-    /// Elements from the bound address, which is a multiple of 256 bytes, to the first one.
+    /// Elements from an address that is a multiple of 256 bytes to the first one.
     pub offset: usize,
     /// How many rows there are.
     pub rows: u32,
