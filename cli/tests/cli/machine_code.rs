@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::process::Command;
 
 use rayon::prelude::*;
-use tilefeed::{DType, Device, Engine, Layout, Pins, Plan, Problem, Registry, Shape};
+use tilefeed::{DType, Device, Engine, Geometry, Layout, Pins, Plan, Problem, Registry, Shape};
 use tilefeed_cli::nvrtc::Toolkit;
 use tilefeed_sim::Model;
 
@@ -94,6 +94,14 @@ fn every_valid_combination_compiles_without_spills_or_notices() {
     }
 
     let registry = Registry::new().unwrap();
+    // Where K ends within a stored tile, TMA chooses between two tensor maps.
+    let mut packed = Shape::new(4096, 4096, 4088).matmul(Layout::RC, DType::BF16);
+    packed.b = (Geometry::tiled(&[4096, 4088], [128, 64], DType::BF16).unwrap()).transposed();
+    let packed = packed.problem().unwrap();
+    let plan = (registry.choose(&Device::new(&Model::H100.client()), &packed)).unwrap();
+    assert_eq!(plan.strategy, "tma_partial".into());
+    kernels.push((Model::H100, packed, plan));
+
     let fault = |(model, problem, plan): &(Model, Problem, Plan)| {
         let kernel = plan
             .kernel(&model.client(), registry.plugins(), problem)

@@ -10,7 +10,15 @@ use crate::map::Boxes;
 #[derive(CubeType, CubeLaunch)]
 pub struct MappedOperand {
     map: TensorMap<GlobalVector, Tiled>,
+    last_tile: ComptimeOption<LastTile>,
     batch: BatchCoordinate,
+}
+
+/// The map for the stored tiles in which K ends, from `start` on. It gives zeros for their padding.
+#[derive(CubeType, CubeLaunch)]
+pub struct LastTile {
+    map: TensorMap<GlobalVector, Tiled>,
+    start: u32,
 }
 
 /// The boxes of one stage, a task each.
@@ -40,7 +48,7 @@ impl LoadingJob for BoxJob {
     fn execute_task(
         &self,
         #[comptime] task: u32,
-        _source: &MappedOperand,
+        source: &MappedOperand,
         cursor: &Cursor,
         stage: &mut Stage,
     ) {
@@ -58,9 +66,17 @@ impl LoadingJob for BoxJob {
         if load.stored_tile.is_some() {
             let rows = comptime!(load.stored_tile.unwrap_or_default()[0]);
             let columns = comptime!(load.stored_tile.unwrap_or_default()[1]);
+            let k = if load.k_major { column } else { row };
+            #[comptime]
+            let map = match &source.last_tile {
+                ComptimeOption::Some(last) => {
+                    select(k < last.start, self.map, tensor_map_address(&last.map))
+                }
+                ComptimeOption::None => self.map,
+            };
             gpu_asm!(
                 "cp.async.bulk.tensor.5d.{form} [{}], [{}, {{{}, {}, {}, {}, {}}}], [{}]{receivers};",
-                in(_) to, in(_) self.map,
+                in(_) to, in(_) map,
                 in(_) column % columns, in(_) row % rows, in(_) column / columns, in(_) row / rows, in(_) self.batch,
                 in(_) stage.barrier()
             );

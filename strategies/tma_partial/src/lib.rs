@@ -8,9 +8,9 @@ mod map;
 
 use serde::Deserialize;
 use tilefeed_core::prelude::*;
-use tilefeed_core::{BatchCoordinateLaunch, DType, Options, OptionsError};
+use tilefeed_core::{BatchCoordinateLaunch, DType, MapDim, Options, OptionsError};
 
-use job::{BoxJob, MappedOperandLaunch};
+use job::{BoxJob, LastTileLaunch, MappedOperandLaunch};
 use map::Boxes;
 
 /// The strategy, with the options of `[strategy.tma_partial]`.
@@ -56,10 +56,17 @@ impl PartialLoadingStrategy for TmaPartial {
             DType::F32 if load.tf32 => tf32::elem_type_native(),
             dtype => dtype.into(),
         };
-        let map = binding.tensor_map(&map::dims(operand, load), elem);
+        let map = |dims: &[MapDim]| {
+            (binding.tensor_map(dims, elem))
+                .with_swizzle(load.stage.swizzle.into())
+                .with_prefetch(self.l2_promotion.0)
+        };
+        let last_tile = map::last_tile(operand, load);
         MappedOperandLaunch::new(
-            map.with_swizzle(load.stage.swizzle.into())
-                .with_prefetch(self.l2_promotion.0),
+            map(&map::dims(operand, load)),
+            last_tile
+                .map(|(start, dims)| LastTileLaunch::new(map(&dims), start))
+                .into(),
             BatchCoordinateLaunch::of(&operand.view),
         )
     }

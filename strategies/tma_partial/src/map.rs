@@ -57,6 +57,20 @@ pub fn dims(operand: &Operand, load: &Load) -> Vec<MapDim> {
     dims
 }
 
+/// Where K ends within a stored tile and a stage reaches past that: the first K of that tile, and
+/// [`dims`] with the tiles cut short there. Padding may hold anything, and zero times NaN is NaN.
+pub fn last_tile(operand: &Operand, load: &Load) -> Option<(u32, Vec<MapDim>)> {
+    let (view, axis) = (&operand.view, usize::from(load.k_major));
+    let k = [view.rows, view.columns][axis];
+    let rest = k % load.stored_tile?[axis];
+    (rest > 0 && [load.check_rows, load.check_columns][axis]).then(|| {
+        let mut dims = dims(operand, load);
+        let rows = dims.len() - 2;
+        dims[rows + axis].extent = rest as usize;
+        (k - rest, dims)
+    })
+}
+
 /// Checks that boxes make up the stage, and that the driver will take the map.
 pub fn check(operand: &Operand, load: &Load) -> Result<(), Decline> {
     let Boxes { share, rows, .. } = Boxes::of(load);
