@@ -2,7 +2,10 @@
 
 use cubecl::prelude::Client;
 use tilefeed::host::{Coverage, DeviceMatrix, HostMatrix, Reference, Tolerance};
-use tilefeed::{DType, Geometry, Matmul, Pins, Plan, Registry};
+use tilefeed::{DType, Decline, Device, Geometry, Matmul, Pins, Plan, Registry};
+use tilefeed_core::catch_panic;
+
+use crate::tf32;
 
 /// Bytes of NaN before and behind every tensor.
 const MARGIN: usize = 256;
@@ -35,6 +38,9 @@ pub enum Data {
     Ones,
     /// A square identity times 0, 1, 2, ..., which TF32 cannot hold.
     IdentityTimesCount,
+    /// NaNs, infinities, and the ends of f32's range, for an M and N of 24. Each must become what the
+    /// manual says of TF32.
+    Tf32Edges,
 }
 
 /// What became of a case.
@@ -44,7 +50,7 @@ pub enum Outcome {
     Passed(Plan),
     /// No plan was valid, for this reason.
     Declined(String),
-    /// The result was wrong, or the device reported a fault.
+    /// The result was wrong, the device reported a fault, or a plug-in panicked.
     Failed(String),
 }
 
@@ -133,13 +139,40 @@ impl Case {
     /// Multiplies, and holds every element against the reference and every other byte against
     /// what was there before.
     pub fn run(&self, client: &Client, registry: &Registry) -> Outcome {
+        let registry = self.registry(registry);
+        if let Some(how) = self.panic_in_planning(client, &registry) {
+            return Outcome::Failed(how);
+        }
+        catch_panic(|| self.multiply(client, &registry))
+            .unwrap_or_else(|message| Outcome::Failed(format!("panicked: {message}")))
+    }
+
+    /// Selection passes over a plan for which a plug-in panics. A case that pins the plug-in must not.
+    fn panic_in_planning(&self, client: &Client, registry: &Registry) -> Option<String> {
+        let Pins { strategy, role, .. } = self.pins;
+        let pinned: Vec<_> = strategy
+            .iter()
+            .flat_map(|pair| pair.0)
+            .chain(role)
+            .collect();
+        let problem = self.matmul.problem().ok().filter(|_| !pinned.is_empty())?;
+        let candidates = registry.candidates(&Device::new(client), &problem);
+        candidates.iter().find_map(|it| match &it.cost {
+            Err(panic @ Decline::Panicked { plugin, .. }) if pinned.contains(plugin) => {
+                Some(format!("under {}: {panic}", it.plan))
+            }
+            _ => None,
+        })
+    }
+
+    fn multiply(&self, client: &Client, registry: &Registry) -> Outcome {
         let host = self.tensors();
         let device = host.map(|tensor| tensor.upload(client));
         let mut matmul = device.map(DeviceMatrix::matrix);
         if self.in_place {
             matmul.c = Some(matmul.out.clone());
         }
-        match self.registry(registry).launch(client, &matmul) {
+        match registry.launch(client, &matmul) {
             Ok(plan) => match self.judge(client, &host, &device.out, &plan) {
                 Ok(()) => Outcome::Passed(plan),
                 Err(how) => Outcome::Failed(format!("under {plan}: {how}")),
@@ -157,6 +190,9 @@ impl Case {
         plan: &Plan,
     ) -> Result<(), String> {
         let out = out.download(client).map_err(|error| error.to_string())?;
+        if self.data == Data::Tf32Edges {
+            return tf32::judge(&out, plan);
+        }
         let reference = Reference::new(&host.map(|tensor| tensor), Coverage::All)
             .map_err(|error| error.to_string())?;
         let tolerance = match self.data {
@@ -183,7 +219,7 @@ impl Case {
             let values = match self.data {
                 Data::Integers(seed) => HostMatrix::integers(dense, 8 * seed + count),
                 Data::Uniform(seed) => HostMatrix::random(dense, 8 * seed + count),
-                Data::Ones => HostMatrix::poisoned(dense, 0).filled(|| 1.0),
+                Data::Ones | Data::Tf32Edges => HostMatrix::poisoned(dense, 0).filled(|| 1.0),
                 Data::IdentityTimesCount => {
                     let (mut indices, side) = (0u32.., geometry.shape[0] as u32);
                     let value = |i| {
@@ -206,7 +242,13 @@ impl Case {
         } else {
             tensors.out = guarded(&self.matmul.out);
         }
-        // With beta = 0, C must not be read.
+        if self.data == Data::Tf32Edges {
+            tf32::fill(&mut tensors);
+        }
+        // What has a factor of zero must not be read.
+        if tensors.alpha == 0.0 {
+            (tensors.a, tensors.b) = (guarded(&self.matmul.a), guarded(&self.matmul.b));
+        }
         if tensors.beta == 0.0 {
             tensors.c = self.matmul.c.as_ref().map(guarded);
         }
@@ -214,14 +256,13 @@ impl Case {
     }
 }
 
-/// NaN throughout, and on both sides.
+/// NaN throughout, in the padding of stored tiles too, and on both sides.
 fn guarded(geometry: &Geometry) -> HostMatrix {
-    let offset = geometry.offset + MARGIN / geometry.dtype.size() as usize;
-    HostMatrix::poisoned(
-        Geometry {
-            offset,
-            ..geometry.clone()
-        },
-        MARGIN,
-    )
+    let size = geometry.dtype.size() as usize;
+    let geometry = Geometry {
+        offset: geometry.offset + MARGIN / size,
+        ..geometry.clone()
+    };
+    let bytes = vec![0xFF; (geometry.offset + geometry.span()) * size + MARGIN];
+    HostMatrix::new(geometry, bytes).expect("the bytes cover the span")
 }

@@ -4,7 +4,7 @@
 use tilefeed::DType::{BF16, F16, F32, F64, I8};
 use tilefeed::{Engine, Geometry, Tile};
 
-use crate::{Case, Data};
+use crate::{Case, Data, tf32};
 
 const LAYOUTS: [&str; 4] = ["rr", "rc", "cr", "cc"];
 
@@ -98,6 +98,13 @@ fn batches() -> Vec<Case> {
         small("broadcast/b")
             .batched(4, 4)
             .with(|it| it.b.strides[0] = 0),
+        // A gap between the outputs keeps the batches from being folded into rows.
+        small("broadcast/b-unfolded")
+            .batched(4, 1)
+            .with(|it| it.out.strides[0] = 128),
+        Case::new("broadcast/one-row", [1, 40, 72], F16, "rc")
+            .batched(70, 1)
+            .with(|it| it.bias = Some(Geometry::row_major(&[70, 1, 1], F32))),
         small("broadcast/rank-6")
             .batched(2, 1)
             .batched(1, 3)
@@ -155,6 +162,12 @@ fn types() -> Vec<Case> {
                 case.holding(Data::Uniform(5))
                     .pin(|pins| pins.engine = Some(engine)),
             );
+            let name = format!("tf32/special-values/{engine}/{layout}");
+            let case = Case::new(name, [tf32::SIDE, tf32::SIDE, 8], F32, layout).tf32();
+            cases.push(
+                case.holding(Data::Tf32Edges)
+                    .pin(|pins| pins.engine = Some(engine)),
+            );
         }
     }
     cases
@@ -170,15 +183,18 @@ fn terms() -> Vec<Case> {
                 it.bias = Some(Geometry::row_major(&[72], F32));
             })
     };
+    let in_place = |name| Case {
+        in_place: true,
+        ..all(name, F16).with(|it| it.c = Some(it.out.clone()))
+    };
     vec![
+        all("alpha-zero", F16).with(|it| it.alpha = 0.0),
         Case::new("beta-zero", [17, 17, 17], F32, "rr").with(|it| it.c = Some(it.out.clone())),
         all("terms/all", F16),
         all("terms/bulk-store", F16).pin(|pins| pins.bulk_store = Some(true)),
         all("terms/split-k", F32).pin(|pins| pins.split_k = Some(3)),
-        Case {
-            in_place: true,
-            ..all("terms/in-place", F16).with(|it| it.c = Some(it.out.clone()))
-        },
+        in_place("terms/in-place").pin(|pins| pins.bulk_store = Some(false)),
+        in_place("terms/in-place/bulk-store").pin(|pins| pins.bulk_store = Some(true)),
         Case::new("empty/terms", [8, 8, 0], F32, "rr")
             .with(|it| it.bias = Some(Geometry::row_major(&[8, 1], F32))),
     ]
@@ -194,6 +210,10 @@ fn stored_tiles() -> Vec<Case> {
         case("packed/a-batched")
             .batched(2, 1)
             .with(|it| it.a = tiled(&[2, 70, 136], [128, 16])),
+        // K ends one element into a tile, in both operands.
+        Case::new("packed/both", [70, 200, 129], F16, "rr").with(|it| {
+            (it.a, it.b) = (tiled(&[70, 129], [32, 32]), tiled(&[129, 200], [16, 64]));
+        }),
         // A stride that is never taken can be anything.
         case("packed/one-tile-deep").with(|it| {
             it.b = tiled(&[136, 200], [256, 64]);

@@ -14,6 +14,7 @@ mod case;
 mod derived;
 mod known_faults;
 mod report;
+mod tf32;
 
 use cubecl::prelude::Client;
 use tilefeed::{Device, Registry};

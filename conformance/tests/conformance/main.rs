@@ -3,12 +3,15 @@
 //! Everything runs in the simulator, but for the tests in `vulkan`.
 
 mod acceptance;
+mod folding;
 mod held_output;
 mod properties;
 mod refusals;
 mod register_tiles;
 mod schedule;
 mod suite;
+mod terms;
+mod threads;
 mod traffic;
 mod vulkan;
 mod wide_stores;

@@ -4,7 +4,7 @@ use cubecl::prelude::Client;
 use tilefeed::{Device, Engine, Pins};
 use tilefeed_conformance::{Case, Data, Outcome, cases, known_faults, run};
 
-use crate::{register_tiles, registry};
+use crate::{register_tiles, registry, threads};
 
 fn client() -> Client {
     cubecl::Device::Wgpu(Default::default()).client()
@@ -27,6 +27,7 @@ fn sync_strided_conforms() {
             "padding-leak",
             "broadcast",
             "empty",
+            "alpha-zero",
             "beta-zero",
             "offset",
         ];
@@ -47,6 +48,12 @@ fn the_large_register_tiles_give_the_product() {
             case.name
         );
     }
+}
+
+#[test]
+#[ignore = "needs a Vulkan driver"]
+fn a_launch_keeps_its_place_among_the_work_of_other_threads() {
+    threads::SCENES.iter().for_each(|scene| scene(&client()));
 }
 
 /// llvmpipe ends a shader's loops after 65,535 iterations in all, with no error.

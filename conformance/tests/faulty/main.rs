@@ -1,6 +1,9 @@
 //! Plug-ins with faults, which the suite and the host's checks have to find. They are a program of
 //! their own, as registering them changes what every test would choose from.
 
+mod hooks;
+mod slices;
+
 use tilefeed::host::DeviceMatrix;
 use tilefeed::{DType, Engine, Geometry, Matmul, Registry};
 use tilefeed_conformance::{Case, Outcome, Report, cases, run};
@@ -12,6 +15,7 @@ const SKIPS_A_TASK: u8 = 0;
 const SHIFTS_A_ROW: u8 = 1;
 const DOES_NOT_COMPILE: u8 = 2;
 const DECLINES_ALL: u8 = 3;
+const NONE: u8 = 4;
 
 #[derive(Default)]
 struct Faulty<const FAULT: u8>;
@@ -151,19 +155,22 @@ fn declining_everything_does_not_conform() {
 fn a_kernel_that_does_not_compile_fails_the_read_and_spares_the_inputs() {
     let client = Model::H100.client();
     let square = Geometry::row_major(&[8, 8], DType::F32);
-    let [a, b, out] = [1, 2, 3]
-        .map(|seed| tilefeed::host::HostMatrix::integers(square.clone(), seed).upload(&client));
-    let pinned = |name: &'static str| {
-        Case::new("", [8; 3], DType::F32, "rr").pin(|pins| pins.strategy = Some(name.into()))
-    };
-    let matmul = Matmul::new(&a, &b, &out).map(|matrix| DeviceMatrix::matrix(matrix));
-    pinned("broken")
-        .registry(&Registry::new().unwrap())
-        .launch(&client, &matmul)
-        .unwrap();
-    let error = out.download(&client).unwrap_err().to_string();
-    assert!(error.contains("no.such.instruction"), "{error}");
-    assert!(a.download(&client).is_ok() && b.download(&client).is_ok());
+    for partner in ["broken", "tma_partial", "async_barrier"] {
+        let [a, b, out] = [1, 2, 3]
+            .map(|seed| tilefeed::host::HostMatrix::integers(square.clone(), seed).upload(&client));
+        let matmul = Matmul::new(&a, &b, &out).map(|matrix| DeviceMatrix::matrix(matrix));
+        Case::new("", [8; 3], DType::F32, "rr")
+            .pin(|pins| pins.strategy = Some([partner, "broken"].into()))
+            .registry(&Registry::new().unwrap())
+            .launch(&client, &matmul)
+            .unwrap();
+        let error = out.download(&client).unwrap_err().to_string();
+        assert!(error.contains("no.such.instruction"), "{error}");
+        assert!(
+            a.download(&client).is_ok() && b.download(&client).is_ok(),
+            "{partner}"
+        );
+    }
 }
 
 #[test]
