@@ -25,6 +25,9 @@ use cubecl::prelude::Client;
 
 pub use candidates::Candidate;
 pub use config::Config;
+// For the program that fits them.
+#[doc(hidden)]
+pub use cost::Constants;
 pub use error::Error;
 pub use explain::Explanation;
 pub use file::FileError;

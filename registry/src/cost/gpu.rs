@@ -1,43 +1,20 @@
-//! The cost of a plan on a GPU. Most constants are fitted to times on an H100 SXM, at 1755 clocks a
-//! microsecond; what sets other cards apart comes from their published rates.
+//! The cost of a plan on a GPU. The [`Constants`] are an H100's; what sets other cards apart comes
+//! from their published rates.
 
 use tilefeed_core::{
     DType, Device, Engine, Flow, Loading, Plan, Problem, Side, Signal, Tasks, UNITS_PER_PLANE,
     ValidPlan, View,
 };
 
-use super::{instructions, steps, sums_per_unit, tasks, tiles};
+use super::{Constants, instructions, steps, sums_per_unit, tasks, tiles};
 
-/// Clocks from a request to global memory until its data arrive, on a busy device.
-const LATENCY: f64 = 1350.0;
-/// Clocks that one more kernel launch costs.
-const LAUNCH: f64 = 5600.0;
 /// A handicap in clocks, not a fitted one, for a strategy whose units share a stage. Without it,
 /// near ties change the loader, and so the kernel, from one M to the next.
 const ADDRESSING: f64 = 400.0;
-/// Bytes of shared memory that add a clock to a launch: a ring takes time to fill and to drain.
-const RING_RATE: f64 = 1500.0;
 /// Bytes a clock out of one processor's shared memory.
 const SHARED_RATE: f64 = 128.0;
-/// Bytes a clock from L2: to one processor alone, and to each when all ask.
-const L2_RATE: (f64, f64) = (118.0, 60.0);
-/// Bytes a clock of zeros that TMA fills a box with, where it hangs over its tensor's edge.
-const ZERO_FILL_RATE: f64 = 19.0;
-/// Bytes a clock that leave a processor's sums: by the bulk store, and by plain stores.
-const STORE_RATE: (f64, f64) = (42.0, 20.0);
 /// Instructions that a processor issues in a clock, each for one plane.
 const SCHEDULERS: f64 = 4.0;
-/// Clocks that a loading plane takes over an instruction, as most wait for the one before.
-const ISSUE: f64 = 8.5;
-/// Clocks that a plane waits for each round of eight plain loads.
-const PLAIN_LOADS: f64 = 330.0;
-/// Clocks that a plane waits for `ldmatrix`, for each 32 bytes of K.
-const FRAGMENTS: f64 = 24.0;
-/// Clocks of waiting and signalling in each step.
-const HANDOVER: f64 = 10.0;
-/// A full device is held back by its power limit. This weighs a clock of multiplying, and one of
-/// fetching, against it.
-const POWER: (f64, f64) = (0.98, 0.08);
 /// Registers in a processor. wgpu does not say, so it is NVIDIA's figure everywhere.
 const REGISTERS: f64 = 65_536.0;
 /// The factor for a step whose sums may not fit in registers.
@@ -45,7 +22,8 @@ const SPILLING: f64 = 2.0;
 
 /// A device's rates, for each processor and clock.
 #[derive(Clone, Copy)]
-pub(crate) struct Gpu {
+pub(crate) struct Gpu<'a> {
+    fitted: &'a Constants,
     pub processors: u32,
     shared_bytes: f64,
     /// FLOP on 16-bit types.
@@ -71,14 +49,15 @@ struct Occupancy {
     busy: f64,
 }
 
-impl Gpu {
-    pub fn of(device: &Device) -> Self {
+impl<'a> Gpu<'a> {
+    pub fn new(device: &Device, fitted: &'a Constants) -> Self {
         let (tensor_rate, f32_rate, f64_rate, memory_rate, mma_share) = match device.sm() {
-            Some(90 | 100) => (4096.0, 256.0, 128.0, 12.8, 0.51),
+            Some(90 | 100) => (4096.0, 256.0, 128.0, fitted.memory_rate, fitted.mma_share),
             Some(80) => (2048.0, 128.0, 64.0, 10.0, 0.9),
             _ => (512.0, 256.0, 4.0, 4.0, 0.9),
         };
         Self {
+            fitted,
             // wgpu does not say; this is a small integrated GPU.
             processors: device.processors().unwrap_or(16),
             shared_bytes: f64::from(device.shared_bytes().max(64 << 10)),
@@ -93,6 +72,7 @@ impl Gpu {
     }
 
     pub fn clocks(&self, problem: &Problem, plan: &Plan, valid: &ValidPlan) -> f64 {
+        let fitted = self.fitted;
         let occupancy = self.occupancy(problem, plan, valid);
         let Occupancy {
             turns, resident, ..
@@ -107,9 +87,9 @@ impl Gpu {
         let out_bytes =
             f64::from(plan.tile.m.min(problem.m) * plan.tile.n.min(problem.n) * out_size);
         let store_rate = if plan.bulk_store {
-            STORE_RATE.0
+            fitted.bulk_store_rate
         } else {
-            STORE_RATE.1
+            fitted.plain_store_rate
         };
         // Each plane stores its own sums, and it takes two on each scheduler to reach that rate.
         let storers = f64::from(valid.planes().compute) * resident / (2.0 * SCHEDULERS);
@@ -120,27 +100,28 @@ impl Gpu {
         } else {
             turns / resident
         };
-        let on_chip = turns * (steps(problem, plan) * step + store) + (fills - 1.0) * LATENCY;
+        let on_chip =
+            turns * (steps(problem, plan) * step + store) + (fills - 1.0) * fitted.latency;
 
         let traffic: f64 = [&problem.a, &problem.b, &problem.out]
             .into_iter()
             .map(bytes)
             .sum();
         let memory_rate = self.memory_rate * f64::from(self.processors);
-        let cluster_syncs = f64::from(plan.cluster - 1) * LATENCY / 2.0;
+        let cluster_syncs = f64::from(plan.cluster - 1) * fitted.latency / 2.0;
         let addressing = Side::BOTH.map(|side| match valid.loading(side).tasks {
             Tasks::Shared(_) => ADDRESSING,
             Tasks::Leader(_) => 0.0,
         });
-        let ends = LATENCY
+        let ends = fitted.latency
             + cluster_syncs
             + addressing.iter().sum::<f64>()
-            + f64::from(valid.shared_bytes()) / RING_RATE;
+            + f64::from(valid.shared_bytes()) / fitted.ring_rate;
         let main = overlapped([on_chip, traffic / memory_rate]) + ends;
         if plan.split_k == 1 {
             return main;
         }
-        main + LAUNCH + tiles(problem, plan) * out_bytes / memory_rate
+        main + fitted.launch + tiles(problem, plan) * out_bytes / memory_rate
     }
 
     fn occupancy(&self, problem: &Problem, plan: &Plan, valid: &ValidPlan) -> Occupancy {
@@ -160,7 +141,7 @@ impl Gpu {
 
     /// The processor's time for one step of one of its cubes.
     fn step(&self, problem: &Problem, plan: &Plan, valid: &ValidPlan, occupancy: Occupancy) -> f64 {
-        let Occupancy { resident, busy, .. } = occupancy;
+        let (fitted, Occupancy { resident, busy, .. }) = (self.fitted, occupancy);
         let loads = Side::BOTH.map(|side| valid.loading(side));
         let total = |term: &dyn Fn(&Loading) -> f64| loads.iter().map(term).sum::<f64>();
         let in_flow = |flow, term: &dyn Fn(&Loading) -> f64| {
@@ -172,14 +153,14 @@ impl Gpu {
         let math = self.math(problem.dtype, plan, planes) / busy_schedulers;
         // The other planes of a scheduler multiply while one waits.
         let fragments = match plan.engine {
-            Engine::Mma => FRAGMENTS * f64::from(plan.tile.k * problem.dtype.size() / 32),
+            Engine::Mma => fitted.fragments * f64::from(plan.tile.k * problem.dtype.size() / 32),
             _ => 0.0,
         } / (resident * (planes / SCHEDULERS).ceil());
         let shared = fragment_bytes(problem.dtype, plan, planes) / SHARED_RATE;
-        let fetching = total(&|load| fetching(problem, load, occupancy));
+        let fetching = total(&|load| fetching(fitted, problem, load, occupancy));
 
-        let producing = in_flow(Flow::LoadOnly, &issuing);
-        let interrupted = in_flow(Flow::Main, &|load| issuing(load) + HANDOVER);
+        let producing = in_flow(Flow::LoadOnly, &|load| issuing(fitted, load));
+        let interrupted = in_flow(Flow::Main, &|load| issuing(fitted, load) + fitted.handover);
         let slots = total(&instructions) / SCHEDULERS;
         // wgmma holds a stage until the next is under way.
         let held = if plan.engine == Engine::Wgmma {
@@ -189,12 +170,12 @@ impl Gpu {
         };
 
         let step = overlapped([
-            math + fragments + slots + (interrupted + HANDOVER) / resident,
-            POWER.0 * math * busy + POWER.1 * fetching,
+            math + fragments + slots + (interrupted + fitted.handover) / resident,
+            fitted.math_power * math * busy + fitted.fetch_power * fetching,
             shared,
             fetching,
             producing / resident,
-            LATENCY / (f64::from(plan.stages) - held) / resident,
+            fitted.latency / (f64::from(plan.stages) - held) / resident,
         ]);
         let spills =
             sums_per_unit(plan, valid) > self.most_sums || cube_registers(valid) > REGISTERS;
@@ -213,8 +194,8 @@ impl Gpu {
         // A unit's reads, and the widening of 16-bit elements, take issue slots from its multiplies.
         // The smaller its register tile, the more of them there are to each.
         let slots_an_element = match (plan.engine, dtype.size()) {
-            (Engine::Unit, 2) => 5.3,
-            (Engine::Unit, _) => 1.8,
+            (Engine::Unit, 2) => self.fitted.widening_slots,
+            (Engine::Unit, _) => self.fitted.read_slots,
             _ => 0.0,
         };
         let elements_a_sum = 2.0 * (planes * f64::from(UNITS_PER_PLANE) / sums).sqrt();
@@ -236,22 +217,22 @@ fn overlapped<const N: usize>(times: [f64; N]) -> f64 {
 }
 
 /// Clocks that a loading plane spends on a stage. Asynchronous copies land while it moves on.
-fn issuing(load: &Loading) -> f64 {
+fn issuing(fitted: &Constants, load: &Loading) -> f64 {
     let stalls = match load.signal {
         Signal::Stores => {
             let reads = tasks(load) * f64::from(load.load.stage.width / load.load.width);
-            PLAIN_LOADS * (reads / 8.0).ceil()
+            fitted.plain_loads * (reads / 8.0).ceil()
         }
         // Every unit arrives on the barrier, one after another.
         Signal::Copies => f64::from(UNITS_PER_PLANE),
         Signal::Bytes => 0.0,
     };
-    ISSUE * tasks(load) * f64::from(load.cost) + stalls
+    fitted.issue * tasks(load) * f64::from(load.cost) + stalls
 }
 
 /// Clocks to bring a stage from L2. What hangs over the edge is not read, but TMA takes longer
 /// over its zeros than over data.
-fn fetching(problem: &Problem, loading: &Loading, occupancy: Occupancy) -> f64 {
+fn fetching(fitted: &Constants, problem: &Problem, loading: &Loading, occupancy: Occupancy) -> f64 {
     let load = loading.load;
     let (outer, depth) = if load.k_major {
         (load.stage.rows, load.stage.columns)
@@ -274,8 +255,8 @@ fn fetching(problem: &Problem, loading: &Loading, occupancy: Occupancy) -> f64 {
     } else {
         1
     };
-    let rate = (L2_RATE.1 / occupancy.busy).min(L2_RATE.0);
-    bytes(outer.min(extent)) / f64::from(sharers) / rate + zeros / ZERO_FILL_RATE
+    let rate = (fitted.l2_rate_shared / occupancy.busy).min(fitted.l2_rate_alone);
+    bytes(outer.min(extent)) / f64::from(sharers) / rate + zeros / fitted.zero_fill_rate
 }
 
 /// Bytes that the engine reads from shared memory in a step.

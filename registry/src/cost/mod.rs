@@ -3,6 +3,8 @@
 //! The model counts the clocks of the busiest processor. It knows a strategy only by its signal, its
 //! tasks and its own hint. Its figures order plans; they are not predictions.
 
+mod constants;
+mod fitted;
 mod gpu;
 mod software;
 
@@ -10,20 +12,23 @@ use tilefeed_core::{
     Device, DeviceKind, Loading, Plan, Problem, Tasks, UNITS_PER_PLANE, ValidPlan,
 };
 
+pub use constants::Constants;
 use gpu::Gpu;
 use software::Software;
 
 /// What runs a device's kernels.
 #[derive(Clone, Copy)]
 pub(crate) enum Machine {
-    Gpu(Gpu),
+    Gpu(Gpu<'static>),
     Software(Software),
 }
 
 impl Machine {
     pub fn of(device: &Device) -> Self {
         match device.kind() {
-            DeviceKind::Gpu | DeviceKind::Simulator => Self::Gpu(Gpu::of(device)),
+            DeviceKind::Gpu | DeviceKind::Simulator => {
+                Self::Gpu(Gpu::new(device, &Constants::FITTED))
+            }
             DeviceKind::SoftwareDriver => Self::Software(Software::here()),
         }
     }
