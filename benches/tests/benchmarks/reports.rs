@@ -110,6 +110,27 @@ fn names_stay_text() {
 }
 
 #[test]
+fn the_summary_is_the_geometric_mean_over_the_problems_that_have_a_ratio() {
+    let problem = |ratio: Option<f64>| {
+        let (mut ours, mut theirs) = (
+            SIMULATED.problems[0][0].clone(),
+            SIMULATED.problems[0][0].clone(),
+        );
+        ours.speedup
+            .extend(ratio.map(|ratio| ("rival".into(), ratio)));
+        (theirs.name, theirs.peer) = ("rival".into(), true);
+        vec![ours, theirs]
+    };
+    let report = Report {
+        simulated: false,
+        problems: [Some(0.5), None, Some(8.0)].map(problem).into(),
+        ..SIMULATED.clone()
+    };
+    let line = "against rival: geometric mean 2.00x, from 0.50x to 8.00x, on 2 of 3 problems";
+    assert_eq!(report.summary(), [line]);
+}
+
+#[test]
 fn a_pinned_strategy_is_the_only_entrant() {
     let pins = Pins {
         strategy: Some(["tma_partial", "sync_strided"].into()),
@@ -143,6 +164,7 @@ fn a_real_driver_gives_rates_from_its_timer() {
     assert!((auto.tflop_per_s.unwrap() * seconds * 1e12 - 24e6).abs() < 1.0);
     assert!((auto.gb_per_s.unwrap() * seconds * 1e9 - 880_000.0).abs() < 1.0);
     assert_eq!(auto.traffic, None);
+    assert!(auto.host_s.unwrap() > 0.0 && auto.launches_per_s.unwrap() > 0.0);
 
     let report = Report {
         device: "a driver".into(),

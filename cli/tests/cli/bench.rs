@@ -1,9 +1,11 @@
-//! `tilefeed bench`.
+//! `tilefeed bench` and `tilefeed sweep`.
 
 use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
-use crate::support::{Folder, assert_mentions};
+use serde_json::Value;
+
+use crate::support::{BINARY, Folder, Outcome, assert_mentions};
 
 /// One entrant and one kernel, so that a run is quick.
 const ONE_PLAN: &str = "bench --device sim --strategy tma_partial --tile 64x64x64 --stages 2";
@@ -52,12 +54,12 @@ fn every_strategy_and_the_automatic_choice_has_a_result() {
 }
 
 #[test]
-fn a_run_that_is_killed_has_printed_the_problems_that_it_finished() {
-    let line = format!("{ONE_PLAN} --shape 64x64x64 --shape 2048x2048x2048");
-    let mut child = Command::new(env!("CARGO_BIN_EXE_tilefeed"))
-        .args(line.split(' '))
+fn a_run_that_is_killed_has_printed_and_saved_the_problems_that_it_finished() {
+    let folder = Folder::new();
+    let line = format!("{ONE_PLAN} --shape 64x64x64 --shape 4096x4096x4096 --csv out.csv");
+    let mut child = (folder.command(BINARY).args(line.split(' ')))
         .stdout(Stdio::piped())
-        .stderr(Stdio::null())
+        .stderr(Stdio::piped())
         .spawn()
         .unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap())
@@ -65,8 +67,98 @@ fn a_run_that_is_killed_has_printed_the_problems_that_it_finished() {
         .map(Result::unwrap);
     assert!(lines.any(|line| line.starts_with("  tma_partial")));
     child.kill().unwrap();
-    child.wait().unwrap();
-    assert!(!lines.any(|line| line.contains("2048")));
+    // The worker shares standard error, so that ends only when the worker has gone too.
+    child.wait_with_output().unwrap();
+    assert!(!lines.any(|line| line.contains("4096")));
+    let csv = String::from_utf8(folder.read("out.csv")).unwrap();
+    assert_eq!(csv.lines().count(), 2, "{csv}");
+    assert_mentions(&csv, &[",64,64,64,rc,bf16,tma_partial,false,ok,"]);
+}
+
+#[test]
+fn a_problem_that_outlasts_the_timeout_costs_only_its_own_result() {
+    let problems = "--shape 4096x4096x4096 --shape 8x8x8";
+    let outcome = Folder::new().tilefeed(&format!("{ONE_PLAN} {problems} --timeout 5 --json"));
+    assert_eq!(outcome.status, Some(1));
+    let report: Value = serde_json::from_str(&outcome.stdout).unwrap();
+    let results = &report["results"];
+    assert_eq!(
+        [&results[0]["status"], &results[1]["status"]],
+        ["failed", "ok"]
+    );
+    assert_mentions(
+        results[0]["reason"].as_str().unwrap(),
+        &["5 s", "--timeout"],
+    );
+}
+
+#[test]
+fn problems_that_are_prepared_together_keep_their_order_and_their_results() {
+    let results = |jobs| {
+        let shapes = "--shape 8x8x8 --shape 8x8x65 --shape 128x64x64 --shape 16x8x8 --shape 8x24x8";
+        let line = format!("{ONE_PLAN} {shapes} --jobs {jobs} --json");
+        let report = Folder::new().tilefeed(&line).json();
+        let results = report["results"].as_array().unwrap().iter();
+        let facts =
+            |result: &Value| ["shape", "status", "plan", "traffic"].map(|key| result[key].clone());
+        results.map(facts).collect::<Vec<_>>()
+    };
+    let together = results(3);
+    let statuses: Vec<_> = together.iter().map(|facts| &facts[1]).collect();
+    assert_eq!(statuses, ["ok", "declined", "ok", "ok", "ok"]);
+    assert_eq!(together, results(1));
+}
+
+#[cfg(unix)]
+#[test]
+fn settings_and_shapes_that_can_be_read_only_once_still_hold() {
+    for (option, text) in [
+        (
+            "--shape 8x8x8 --split-k 1 --config",
+            "[[rule]]\nrole = \"load_only_last\"",
+        ),
+        ("--role load_only_last --shapes", "m,n,k\n8,8,8"),
+    ] {
+        let folder = Folder::new();
+        let line = format!("echo '{text}' | {BINARY} {ONE_PLAN} --json {option} /dev/stdin");
+        let report = Outcome::of(folder.command("sh").args(["-c", &line])).json();
+        let result = &report["results"][0];
+        assert_eq!(
+            [&result["status"], &result["plan"]["role"]],
+            ["ok", "load_only_last"]
+        );
+    }
+}
+
+#[test]
+fn a_sweep_times_the_models_pick_and_plans_that_differ_from_it_in_every_part() {
+    let folder = Folder::new();
+    let report = folder
+        .tilefeed("sweep --device sim --shape 136x64x512 --plans 14 --json")
+        .json();
+    let results = report["results"].as_array().unwrap();
+    assert_eq!(results.len(), 14);
+    assert!(results.iter().all(|result| result["status"] == "ok"));
+    let pick = folder
+        .tilefeed("explain 136x64x512 --device sim --json")
+        .json();
+    assert_eq!(
+        (&results[0]["name"], &results[0]["plan"]),
+        (&"rank 1".into(), &pick["plan"])
+    );
+    for part in [
+        "strategy",
+        "engine",
+        "role",
+        "tile",
+        "stages",
+        "split_k",
+        "cluster",
+        "bulk_store",
+    ] {
+        let differs = |result: &Value| result["plan"][part] != pick["plan"][part];
+        assert!(results.iter().any(differs), "{part}");
+    }
 }
 
 #[test]

@@ -16,6 +16,18 @@ fn check_counts_what_passed_and_what_was_declined() {
 }
 
 #[test]
+fn check_gives_the_same_outcomes_on_any_number_of_processes() {
+    let check = |jobs| {
+        let line =
+            format!("check --strategy sync_strided --device sim:webgpu --jobs {jobs} --json");
+        Folder::new().tilefeed(&line).json()
+    };
+    let report = check(3);
+    assert!(report["strategies"][0]["passed"].as_u64().unwrap() > 50);
+    assert_eq!(report, check(1));
+}
+
+#[test]
 fn a_strategy_that_declines_everything_does_not_pass() {
     let outcome = Folder::new().tilefeed("check --strategy tma_partial --device sim:a100");
     assert_eq!(outcome.status, Some(1));
