@@ -70,3 +70,7 @@ pub mod __private {
     pub use crate::loading::StrategyEntry;
     pub use crate::role::{ROLE_RULES, RoleEntry};
 }
+
+/// Raise it when a change here alters how plans compare in speed: tuned times from before then stop
+/// deciding the choice.
+pub const KERNEL_VERSION: u32 = 1;

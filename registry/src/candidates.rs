@@ -18,7 +18,8 @@ pub struct Candidate {
     pub plan: Plan,
     /// The cost model's figure, which only ranks, or why the plan cannot run.
     pub cost: Result<f64, Decline>,
-    /// Its time in the tuning file, on the nearest problem of this class.
+    /// Its time in the tuning file, on the nearest problem of this class. It is given even where
+    /// it no longer ranks the plan.
     pub tuned: Option<Duration>,
 }
 
@@ -50,7 +51,7 @@ impl Serialize for Candidate {
 }
 
 /// The plans that may be made for one problem on one device.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct Space<'a> {
     pub plugins: &'a Plugins,
     pub device: &'a Device,
@@ -58,6 +59,8 @@ pub(crate) struct Space<'a> {
     pub problem: &'a Problem,
     pub pins: Pins,
     pub denied: &'a [&'static str],
+    /// What tuning found wrong: a strategy in any pair, or one pair of two.
+    pub barred: Vec<StrategyPair>,
     pub allow_tf32: bool,
 }
 
@@ -131,10 +134,15 @@ impl Space<'_> {
 
     fn check(&self, plan: &Plan) -> Result<ValidPlan, Decline> {
         let mut strategies = plan.strategy.0.into_iter();
-        match strategies.find(|name| self.denied.contains(name)) {
-            Some(strategy) => Err(Decline::Denied { strategy }),
-            None => ValidPlan::new(self.plugins, self.device, self.problem, plan),
+        if let Some(strategy) = strategies.find(|name| self.denied.contains(name)) {
+            return Err(Decline::Denied { strategy });
         }
+        let [a, b] = plan.strategy.0.map(StrategyPair::from);
+        let mut suspects = [a, b, plan.strategy].into_iter();
+        if let Some(strategy) = suspects.find(|pair| self.barred.contains(pair)) {
+            return Err(Decline::Barred { strategy });
+        }
+        ValidPlan::new(self.plugins, self.device, self.problem, plan)
     }
 
     /// Whether a plan from elsewhere agrees with the pins, and can run.

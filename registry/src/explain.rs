@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 use tilefeed_core::Plan;
 
-use crate::ranking::{Ranking, shortlist};
+use crate::ranking::{Lapse, Ranking, shortlist};
 use crate::tuning::Tuning;
 use crate::{Candidate, NoPlan, Pins, Rejection, Shape, Source};
 
@@ -22,7 +22,7 @@ pub struct Explanation {
     pub source: Source,
     /// The file and line of the rule that matched.
     pub rule: Option<String>,
-    /// What was passed over that one might expect to count: preferences, tuned times.
+    /// What was passed over that one might expect to count: preferences, barred strategies, tuned times.
     pub notes: Vec<String>,
     /// The valid plans from best to worst, then the rest.
     pub candidates: Vec<Candidate>,
@@ -41,18 +41,26 @@ impl Explanation {
         let candidates = ranking.ranked();
         let best = candidates.first().filter(|best| best.cost.is_ok());
         let mut notes = passed_preferences(ranking, &candidates);
+        let own = ranking.tuned.and_then(|_| ranking.models_choice());
+        let lapse = ranking.lapse(own.as_ref());
         if let Some(tuning) = tuning {
-            notes.extend(tuning_notes(ranking, tuning, &candidates));
+            let bars = tuning
+                .bars(&ranking.class(), ranking.space.plugins)
+                .map(|(_, bar)| bar.to_string())
+                .collect::<Vec<_>>();
+            notes.extend(bars);
+            notes.extend(tuning_notes(ranking, tuning, &candidates, own));
         }
+        notes.extend(lapse.as_ref().map(Lapse::to_string));
         let no_plan = || NoPlan::new(ranking, &candidates).into();
         Self {
             plan: best.map(|best| best.plan),
-            source: ranking.source(best),
+            source: ranking.source(best, lapse.as_ref()),
             rule: ranking.rule.map(|rule| rule.place.clone()),
             notes,
             no_plan: best.is_none().then(no_plan),
             pins: ranking.space.pins,
-            listed: shortlist(ranking.space.plugins, &candidates, LISTED, 1),
+            listed: listed(ranking, &candidates),
             candidates,
         }
     }
@@ -60,6 +68,10 @@ impl Explanation {
     /// Every declined candidate, grouped by its reason.
     pub fn rejections(&self) -> Vec<Rejection> {
         Rejection::group(&self.candidates.iter().collect::<Vec<_>>())
+    }
+
+    fn has_times(&self) -> bool {
+        self.candidates.iter().any(|each| each.tuned.is_some())
     }
 
     fn write_ranking(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -73,8 +85,7 @@ impl Explanation {
             "\n{} plans can run. The best that differ, and the best of each pair of strategies:",
             costs().count()
         )?;
-        let is_tuned = self.candidates.iter().any(|each| each.tuned.is_some());
-        let time_column = |text: &str| match is_tuned {
+        let time_column = |text: &str| match self.has_times() {
             true => format!("{text:>11}"),
             false => String::new(),
         };
@@ -99,6 +110,7 @@ impl fmt::Display for Explanation {
             Source::Pinned => "pinned",
             Source::Rule => "rule",
             Source::Tuned => "tuned: the fastest valid plan in the tuning file",
+            Source::Model if self.has_times() => "model: the lowest estimated cost",
             Source::Model => "model: the lowest estimated cost; nothing was measured",
         };
         writeln!(f, "source   {source}")?;
@@ -125,6 +137,18 @@ impl fmt::Display for Explanation {
     }
 }
 
+/// The places of the best plans that differ, and of the fastest, however low that ranks.
+fn listed(ranking: &Ranking<'_>, ranked: &[Candidate]) -> Vec<usize> {
+    let mut places = shortlist(ranking.space.plugins, ranked, LISTED, 1);
+    let timed = (0..)
+        .zip(ranked)
+        .filter_map(|(place, each)| Some((each.tuned?, place)));
+    places.extend(timed.min().map(|(_, place)| place));
+    places.sort();
+    places.dedup();
+    places
+}
+
 /// Why the winner is not what the rule would rather have had.
 fn passed_preferences(ranking: &Ranking<'_>, ranked: &[Candidate]) -> Vec<String> {
     let preferred = ranking.rule.iter().flat_map(|rule| &rule.prefer);
@@ -140,7 +164,12 @@ fn passed_preferences(ranking: &Ranking<'_>, ranked: &[Candidate]) -> Vec<String
 }
 
 /// What the tuning file has for this problem, and which of it is stale.
-fn tuning_notes(ranking: &Ranking<'_>, tuning: &Tuning, ranked: &[Candidate]) -> Vec<String> {
+fn tuning_notes(
+    ranking: &Ranking<'_>,
+    tuning: &Tuning,
+    ranked: &[Candidate],
+    own: Option<Candidate>,
+) -> Vec<String> {
     let space = &ranking.space;
     let Some(entry) = ranking.tuned else {
         let what = match tuning.has_device(&ranking.class()) {
@@ -156,15 +185,8 @@ fn tuning_notes(ranking: &Ranking<'_>, tuning: &Tuning, ranked: &[Candidate]) ->
     for stale in entry.stale(space.plugins) {
         notes.push(format!("tuned times are not used where {stale}"));
     }
-    let costs = (ranked.iter()).filter_map(|each| Some((*each.cost.as_ref().ok()?, each)));
-    let favourite = costs.min_by(|left, right| left.0.total_cmp(&right.0));
-    if let Some((
-        _,
-        Candidate {
-            plan, tuned: None, ..
-        },
-    )) = favourite
-    {
+    let is_timed = |plan| (ranked.iter()).any(|each| each.plan == plan && each.tuned.is_some());
+    if let Some(plan) = own.map(|own| own.plan).filter(|&plan| !is_timed(plan)) {
         notes.push(format!("the model's choice has not been timed: {plan}"));
     }
     notes

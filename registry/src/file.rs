@@ -24,7 +24,7 @@ impl FileError {
         Self {
             path: path.into(),
             line: None,
-            message: cause.to_string(),
+            message: abridged(&cause.to_string()),
         }
     }
 }
@@ -40,16 +40,9 @@ impl fmt::Display for FileError {
 }
 
 /// A file's text, if it has at most `limit_mib` MiB.
-pub(crate) fn read(path: &Path, limit_mib: u64) -> io::Result<String> {
-    let file = File::open(path)?;
-    // This waits for a writer that works in place. Where there are no locks, nothing is tuned.
-    let _ = file.lock_shared();
-    read_open(&file, limit_mib)
-}
-
-pub(crate) fn read_open(file: &File, limit_mib: u64) -> io::Result<String> {
-    let mut bytes = Vec::new();
+pub(crate) fn read(file: &File, limit_mib: u64) -> io::Result<String> {
     let limit = limit_mib << 20;
+    let mut bytes = Vec::with_capacity(file.metadata()?.len().min(limit) as usize + 1);
     file.take(limit + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > limit {
         let cause = format!("the file is larger than the limit of {limit_mib} MiB");
@@ -58,17 +51,45 @@ pub(crate) fn read_open(file: &File, limit_mib: u64) -> io::Result<String> {
     String::from_utf8(bytes).map_err(|_| io::Error::other("TOML has to be saved as UTF-8"))
 }
 
-/// A file's name and text, to turn places in it into lines.
+/// The start and the end of a message, if it quotes so much that nobody would read it.
+pub(crate) fn abridged(message: &str) -> String {
+    const KEPT: usize = 400;
+    if message.len() <= 2 * KEPT {
+        return message.into();
+    }
+    let head = &message[..message.floor_char_boundary(KEPT)];
+    let tail = &message[message.ceil_char_boundary(message.len() - KEPT)..];
+    format!("{head} ... {tail}")
+}
+
+/// A file's name and its text, or a part of that, to turn places in it into lines.
 #[derive(Clone, Copy)]
 pub(crate) struct Text<'a> {
     pub path: &'a Path,
     pub text: &'a str,
+    /// How many lines of the file end before `text` starts.
+    pub lines_before: usize,
 }
 
-impl Text<'_> {
+impl<'a> Text<'a> {
+    pub fn new(path: &'a Path, text: &'a str) -> Self {
+        let lines_before = 0;
+        Self {
+            path,
+            text,
+            lines_before,
+        }
+    }
+
     pub fn line(self, span: Range<usize>) -> usize {
         let before = self.text.bytes().take(span.start);
-        1 + before.filter(|&byte| byte == b'\n').count()
+        self.lines_before + 1 + before.filter(|&byte| byte == b'\n').count()
+    }
+
+    /// As [`line`](Self::line), for many places: the text is gone through only once.
+    pub fn line_index(self) -> impl Fn(Range<usize>) -> usize {
+        let ends: Vec<_> = self.text.match_indices('\n').map(|(end, _)| end).collect();
+        move |span| self.lines_before + 1 + ends.partition_point(|&end| end < span.start)
     }
 
     pub fn error_at(self, span: Range<usize>, cause: impl fmt::Display) -> FileError {

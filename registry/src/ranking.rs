@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 use std::collections::{HashMap, HashSet};
+use std::fmt;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -9,7 +10,7 @@ use tilefeed_core::{Decline, Plan, Plugins, Role};
 
 use crate::candidates::Space;
 use crate::config::Rule;
-use crate::tuning::{Class, Entry};
+use crate::tuning::{Class, Entry, Kernels};
 use crate::{Candidate, NoPlan};
 
 /// Where a choice came from: the first of these that had a say in it.
@@ -27,7 +28,6 @@ pub enum Source {
 }
 
 /// All that bears on the choice for one problem on one device.
-#[derive(Clone, Copy)]
 pub(crate) struct Ranking<'a> {
     /// Its pins are the caller's over the rule's.
     pub space: Space<'a>,
@@ -36,23 +36,40 @@ pub(crate) struct Ranking<'a> {
     pub tuned: Option<&'a Entry>,
 }
 
+/// Why the tuned times do not decide a choice.
+pub(crate) enum Lapse {
+    /// They are of other kernels than these.
+    Kernels { timed: Kernels, now: Kernels },
+    /// What is left of them may be the slowest plans, timed only to cover each pair of strategies.
+    NoWinner,
+    /// The strategies of the model's choice have changed since they lost.
+    NewVersion,
+}
+
 impl Ranking<'_> {
     /// The valid candidates from best to worst, then the rest.
     pub fn ranked(&self) -> Vec<Candidate> {
-        let mut candidates = self.with_times(self.space.candidates());
+        let mut candidates = self.without_failures(self.space.candidates());
         candidates.sort_by(|left, right| self.compare(left, right));
-        candidates
+        self.with_times(candidates)
     }
 
-    /// The first of [`ranked`](Self::ranked). The most promising family sets a bar, and only those
-    /// that might clear it are gone through.
+    /// The first of [`ranked`](Self::ranked), without ranking them all.
     pub fn best(&self) -> Result<Plan, Box<NoPlan>> {
+        let candidates = self.with_times(self.models_choice().into_iter().collect());
+        match candidates.first().filter(|best| best.cost.is_ok()) {
+            Some(best) => Ok(best.plan),
+            None => Err(NoPlan::new(self, &self.ranked()).into()),
+        }
+    }
+
+    /// What would be chosen without times. The most promising family sets a bound, and only those
+    /// whose lower bound is within it are gone through.
+    pub fn models_choice(&self) -> Option<Candidate> {
         let space = &self.space;
         let first_valid = |candidates| {
-            let valid = self
-                .with_times(candidates)
-                .into_iter()
-                .filter(|each| each.cost.is_ok());
+            let candidates = self.without_failures(candidates).into_iter();
+            let valid = candidates.filter(|each| each.cost.is_ok());
             valid.min_by(|left, right| self.compare(left, right))
         };
         let families = space.families();
@@ -62,22 +79,47 @@ impl Ranking<'_> {
         let leader = hopes
             .iter()
             .min_by(|left, right| self.compare(&left.1, &right.1));
-        if let Some(bar) = first_valid(space.members(leader.map(|&(family, _)| family))) {
-            hopes.retain(|(_, ideal)| self.compare(ideal, &bar).is_le());
+        if let Some(bound) = first_valid(space.members(leader.map(|&(family, _)| family))) {
+            hopes.retain(|(_, ideal)| self.compare(ideal, &bound).is_le());
         }
-        match first_valid(space.members(hopes.iter().map(|&(family, _)| family))) {
-            Some(best) => Ok(best.plan),
-            None => Err(NoPlan::new(self, &self.ranked()).into()),
+        first_valid(space.members(hopes.iter().map(|&(family, _)| family)))
+    }
+
+    /// Why times may not overrule the model's choice, `own`. They may if they are of today's
+    /// kernels, and either `own` is among them or their winner can be chosen.
+    pub fn lapse(&self, own: Option<&Candidate>) -> Option<Lapse> {
+        let (
+            entry,
+            Space {
+                plugins, device, ..
+            },
+        ) = (self.tuned?, &self.space);
+        let (timed, now) = (entry.kernels, Kernels::of(device));
+        if timed != now {
+            return Some(Lapse::Kernels { timed, now });
+        }
+        let own = &own?.plan;
+        let can_win =
+            |plan: Plan| self.space.admits(plan) && self.preference(&plan) <= self.preference(own);
+        if entry
+            .usable(plugins)
+            .any(|(plan, time)| plan == *own && time.is_ok())
+        {
+            None
+        } else if !entry.winner(plugins).is_some_and(can_win) {
+            Some(Lapse::NoWinner)
+        } else {
+            (entry.is_outdated(plugins, own.strategy)).then_some(Lapse::NewVersion)
         }
     }
 
-    pub fn source(&self, best: Option<&Candidate>) -> Source {
-        let is_preferred = best.is_some_and(|best| self.preference(&best.plan).is_some());
+    pub fn source(&self, best: Option<&Candidate>, lapse: Option<&Lapse>) -> Source {
+        let is_preferred = best.is_some_and(|best| self.preference(&best.plan) != usize::MAX);
         if self.is_pinned_by_caller {
             Source::Pinned
         } else if is_preferred || !self.space.pins.is_empty() {
             Source::Rule
-        } else if best.is_some_and(|best| best.tuned.is_some()) {
+        } else if lapse.is_none() && best.is_some_and(|best| best.tuned.is_some()) {
             Source::Tuned
         } else {
             Source::Model
@@ -88,44 +130,90 @@ impl Ranking<'_> {
         Class::of(self.space.device, self.space.problem, self.space.is_tf32())
     }
 
-    /// Adds the tuning file's plans to the model's. They are judged like any other, so a winner
-    /// on one problem is not taken on trust for the next.
-    fn with_times(&self, mut candidates: Vec<Candidate>) -> Vec<Candidate> {
-        let space = &self.space;
-        let records = self
+    /// Declines the plans that failed in tuning, unless the kernels have changed since.
+    fn without_failures(&self, mut candidates: Vec<Candidate>) -> Vec<Candidate> {
+        let Space {
+            plugins, device, ..
+        } = self.space;
+        let Some(entry) = self
             .tuned
-            .iter()
-            .flat_map(|entry| entry.usable(space.plugins));
-        for (plan, time) in records.filter(|&(plan, _)| space.pins.applied_to(plan) == plan) {
-            let mut tuned = space.judge(plan);
-            if tuned.cost.is_ok() {
-                tuned.tuned = time;
-                if time.is_none() {
-                    tuned.cost = Err(Decline::Plan("it failed its verification in tuning"));
-                }
+            .filter(|entry| entry.kernels == Kernels::of(device))
+        else {
+            return candidates;
+        };
+        let failed: HashSet<_> = (entry.usable(plugins))
+            .filter_map(|(plan, time)| time.is_err().then_some(plan))
+            .collect();
+        for Candidate { plan, cost, .. } in &mut candidates {
+            if cost.is_ok() && failed.contains(plan) {
+                *cost = Err(Decline::Plan("it failed its verification in tuning"));
             }
-            candidates.retain(|known| known.plan != plan);
-            candidates.push(tuned);
         }
         candidates
     }
 
-    fn preference(&self, plan: &Plan) -> Option<usize> {
-        let mut preferred = self.rule?.prefer.iter();
-        preferred.position(|&pair| pair == plan.strategy)
+    /// Adds the tuning file's plans and times to candidates that are in the model's order. They are
+    /// judged like any other, so a winner on one problem is not taken on trust for the next.
+    fn with_times(&self, mut candidates: Vec<Candidate>) -> Vec<Candidate> {
+        let (Some(entry), space) = (self.tuned, &self.space) else {
+            return candidates;
+        };
+        let times_decide =
+            (self.lapse(candidates.first().filter(|own| own.cost.is_ok()))).is_none();
+        let mut places: HashMap<_, _> = candidates.iter().map(|each| each.plan).zip(0..).collect();
+        for (plan, time) in entry.usable(space.plugins) {
+            if time.is_ok() && space.pins.applied_to(plan) == plan {
+                let place = *places.entry(plan).or_insert_with(|| {
+                    candidates.push(space.judge(plan));
+                    candidates.len() - 1
+                });
+                let candidate = &mut candidates[place];
+                candidate.tuned = time.ok().filter(|_| candidate.cost.is_ok());
+            }
+        }
+        // The sort is stable, so the model's order holds wherever times do not decide. Equal times
+        // go in the file's order, which is the same however many other candidates there are.
+        let order: HashMap<_, _> = entry
+            .usable(space.plugins)
+            .map(|each| each.0)
+            .zip(0..)
+            .collect();
+        candidates.sort_by_cached_key(|Candidate { plan, cost, tuned }| {
+            let time = tuned
+                .filter(|_| times_decide)
+                .map(|time| (time, order[plan]));
+            let time = time.unwrap_or((Duration::MAX, usize::MAX));
+            (cost.is_err(), self.preference(plan), time)
+        });
+        candidates
     }
 
+    /// The place of a plan's strategies among those that the rule prefers; else the last of all.
+    fn preference(&self, plan: &Plan) -> usize {
+        let mut preferred = self.rule.iter().flat_map(|rule| &rule.prefer);
+        (preferred.position(|&pair| pair == plan.strategy)).unwrap_or(usize::MAX)
+    }
+
+    /// The order without times.
     fn compare(&self, left: &Candidate, right: &Candidate) -> Ordering {
         let (Ok(left_cost), Ok(right_cost)) = (&left.cost, &right.cost) else {
             return left.cost.is_err().cmp(&right.cost.is_err());
         };
-        let before_cost = |candidate: &Candidate| {
-            (
-                self.preference(&candidate.plan).unwrap_or(usize::MAX),
-                candidate.tuned.unwrap_or(Duration::MAX),
-            )
-        };
-        (before_cost(left).cmp(&before_cost(right))).then(left_cost.total_cmp(right_cost))
+        (self
+            .preference(&left.plan)
+            .cmp(&self.preference(&right.plan)))
+        .then(left_cost.total_cmp(right_cost))
+    }
+}
+
+impl fmt::Display for Lapse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the tuned times do not decide: ")?;
+        match self {
+            Self::Kernels { timed, now } => write!(f, "they are of {timed}, not {now}; tune again"),
+            Self::NoWinner => f.write_str("their winner cannot be chosen here"),
+            Self::NewVersion => f.write_str("the model's choice has a strategy of a new version"),
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use crate::cache::PlanCache;
 use crate::candidates::Space;
 use crate::cost::Machine;
 use crate::ranking::Ranking;
-use crate::tuning::Tuning;
+use crate::tuning::{Kernels, Tuning};
 use crate::{Candidate, Config, Error, Explanation, Pins, Shape, probe};
 
 /// The linked plug-ins, and the settings under which plans are chosen from them.
@@ -109,7 +109,24 @@ impl Registry {
         Ok(matmul.check(client)?.launch(self.plugins(), plan)?)
     }
 
-    pub(crate) fn ranking<'a>(&'a self, device: &'a Device, problem: &'a Problem) -> Ranking<'a> {
+    fn ranking<'a>(&'a self, device: &'a Device, problem: &'a Problem) -> Ranking<'a> {
+        let mut ranking = self.untuned_ranking(device, problem);
+        if let Some(tuning) = &self.tuning {
+            let class = ranking.class();
+            ranking.space.barred = tuning
+                .bars(&class, self.plugins())
+                .map(|bar| bar.0)
+                .collect();
+            ranking.tuned = tuning.nearest(&class, Shape::of(problem), Kernels::of(device));
+        }
+        ranking
+    }
+
+    pub(crate) fn untuned_ranking<'a>(
+        &'a self,
+        device: &'a Device,
+        problem: &'a Problem,
+    ) -> Ranking<'a> {
         let Config {
             plugins,
             denied,
@@ -117,7 +134,7 @@ impl Registry {
             ..
         } = &*self.config;
         let rule = rules.iter().find(|rule| rule.matches(device, problem));
-        let mut ranking = Ranking {
+        Ranking {
             space: Space {
                 plugins,
                 device,
@@ -130,15 +147,12 @@ impl Registry {
                 } else {
                     denied
                 },
+                barred: Vec::new(),
                 allow_tf32: self.allow_tf32,
             },
             is_pinned_by_caller: !self.pins.is_empty(),
             rule,
             tuned: None,
-        };
-        if let Some(tuning) = &self.tuning {
-            ranking.tuned = tuning.nearest(&ranking.class(), Shape::of(problem));
         }
-        ranking
     }
 }

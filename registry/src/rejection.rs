@@ -133,11 +133,12 @@ impl NoPlan {
     /// Most plans fail for a part that nobody asked for: wgmma on an A100 says nothing about a
     /// pinned strategy. So this keeps the plans with the fewest such parts.
     pub(crate) fn new(ranking: &Ranking<'_>, candidates: &[Candidate]) -> Self {
-        let space = ranking.space;
+        let space = &ranking.space;
         let free = Space {
             pins: Pins::default(),
             denied: &[],
-            ..space
+            barred: Vec::new(),
+            ..space.clone()
         };
         let parts = |plan: &Plan| {
             let [a, b] = plan.strategy.0;

@@ -1,5 +1,6 @@
 //! `tilefeed tune`.
 
+use std::fmt::Display;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
@@ -7,7 +8,7 @@ use indicatif::ProgressBar;
 use serde::Serialize;
 use serde_json::json;
 use tilefeed::measure::{Method, Progress};
-use tilefeed::tuning::{Effort, Outcome, Step, Tuned};
+use tilefeed::tuning::{Effort, Outcome, Step, TuneError, Tuned, TuningFile};
 use tilefeed_benches::{Bench, Case};
 
 use super::bench::{admit, progress_bar, workable_cases};
@@ -35,7 +36,7 @@ pub struct Args {
     /// How many plans of each pair of strategies to time, however low they rank
     #[arg(long, value_name = "N", default_value_t = Effort::default().per_pair)]
     per_pair: usize,
-    /// Time again what the file already has for these problems
+    /// Time again what the file already has for these problems, and try again what it bars
     #[arg(long)]
     again: bool,
     /// Print one JSON document
@@ -62,6 +63,7 @@ pub fn run(args: Args) -> Result<(), Error> {
     let named = args.problems.cases()?;
     // The library writes it, but does not know what else the command uses it for.
     OutputFile::new(&args.output)?;
+    let mut file = TuningFile::open(&args.output).map_err(TuneError::from)?;
     let (target, (cases, dtype)) = args.device.open(|target| {
         if target.kind == Kind::Simulator && args.device.named().is_none() {
             let why = "the simulator's times are no card's; it is tuned only with `--device sim`";
@@ -89,9 +91,10 @@ pub fn run(args: Args) -> Result<(), Error> {
         outln!("device  {target}")
     };
 
-    let (mut results, mut failures) = (Vec::new(), 0);
+    let (mut results, mut failures, mut bars) = (Vec::new(), 0, Vec::new());
     let bar = progress_bar(cases.len());
-    for case in &cases {
+    for (done, case) in (0..).zip(&cases) {
+        bar.set_position(done);
         let matmul = case.matmul(dtype);
         let title = format!(
             "{} {} {}",
@@ -100,30 +103,40 @@ pub fn run(args: Args) -> Result<(), Error> {
             case.layout
         );
         let show = |step: Step| show(&bar, &title, step);
-        // One problem that is too large does not cost a suite the others.
-        if let Err(reason) = admit(&target, &registry, case, dtype) {
+        let mut decline = |reason: &dyn Display| {
             bar.suspend(|| progress::note(format_args!("{title} is not tuned: {reason}")));
             results.push(json!({ "problem": case.name, "declined": reason.to_string() }));
-        } else {
-            let tuned = registry.tune(&target.client, &matmul, &args.output, &effort, show)?;
-            if tuned.repaired {
-                let file = args.output.display();
-                let note = format_args!("{file} was cut short; its whole entries are kept");
-                bar.suspend(|| progress::note(note));
-            }
-            failures += tuned
-                .outcomes
-                .iter()
-                .filter(|each| each.time.is_err())
-                .count();
-            match args.json {
-                true => results.push(as_json(case, matmul.a.dtype, &tuned)),
-                false => printed = printed.and_then(|()| bar.suspend(|| print(&title, &tuned))),
-            }
+        };
+        // One problem that is too large does not cost a suite the others.
+        if let Err(reason) = admit(&target, &registry, case, dtype) {
+            decline(&reason);
+            continue;
         }
-        bar.inc(1);
+        let tuned = match registry.tune_into(&target.client, &matmul, &mut file, &effort, show) {
+            // It was admitted, so it is the file that bars every plan.
+            Err(TuneError::NoPlan(reason)) => {
+                decline(&format_args!("{reason}. To try it again, pass --again"));
+                failures += 1;
+                continue;
+            }
+            tuned => tuned?,
+        };
+        if tuned.repaired {
+            let file = args.output.display();
+            let note = format_args!("{file} was cut short; its whole entries are kept");
+            bar.suspend(|| progress::note(note));
+        }
+        failures += (tuned.outcomes.iter())
+            .filter(|each| each.time.is_err())
+            .count();
+        match args.json {
+            true => results.push(as_json(case, matmul.a.dtype, &tuned)),
+            false => printed = printed.and_then(|()| bar.suspend(|| print(&title, &tuned))),
+        }
+        bars = tuned.bars;
     }
     bar.finish_and_clear();
+    bars.iter().for_each(progress::note);
 
     let printed = printed.and_then(|()| match args.json {
         true => output::json(&Document {

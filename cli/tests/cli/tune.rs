@@ -135,6 +135,31 @@ fn a_second_user_can_tune_a_shared_file() {
 }
 
 #[test]
+fn a_bar_is_explained_and_holds_until_the_problem_is_tuned_again() {
+    let folder = folder_that_uses_the_times();
+    let tune = |options| folder.tilefeed(&format!("{TUNE} --shape 8x8x8 {options}"));
+    tune("").ok();
+    let times = String::from_utf8(folder.read("times.toml")).unwrap();
+    let wrong = "failure = 'a made-up fault', blame = 'both', stages";
+    folder.write("times.toml", times.replacen("stages", wrong, 1));
+
+    let explained = folder.tilefeed("explain 99x99x99 --dtype f32 --device sim:webgpu");
+    assert_eq!(explained.status, Some(2));
+    assert_mentions(
+        &explained.stdout,
+        &["is barred", "8x8x8 f32 rc (a made-up fault)"],
+    );
+    let barred = tune("");
+    assert_eq!(barred.status, Some(1));
+    assert_mentions(&barred.stderr, &["sync_strided is barred", "--again"]);
+    tune("--again").ok();
+    assert_eq!(
+        explain(&folder, "8x8x8 --device sim:webgpu")["source"],
+        "tuned"
+    );
+}
+
+#[test]
 fn what_cannot_be_tuned_or_saved_is_refused_before_any_timing() {
     let folder = Folder::new();
     folder.write("notes.toml", "mine = true\n");

@@ -1,6 +1,6 @@
 //! Why a plan cannot run.
 
-use crate::{DType, Engine, Side, Tile, catch_panic};
+use crate::{DType, Engine, Side, StrategyPair, Tile, catch_panic};
 
 /// Why a plan cannot serve a problem on a device. Another plan may.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
@@ -83,6 +83,8 @@ pub enum Decline {
     },
     #[error("the config does not allow {strategy}")]
     Denied { strategy: &'static str },
+    #[error("{strategy} is barred, as it failed its verification in tuning; `explain` says where")]
+    Barred { strategy: StrategyPair },
     #[error("{0}")]
     Plan(&'static str),
 }

@@ -4,6 +4,7 @@ mod rule;
 mod values;
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -70,14 +71,16 @@ impl Config {
     /// Reads a file. A tuning file that it names is relative to its folder.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, FileError> {
         let path = path.as_ref();
-        let text = &file::read(path, LIMIT_MIB).map_err(|error| FileError::new(path, error))?;
-        Self::read(Text { path, text })
+        let text = File::open(path).and_then(|file| file::read(&file, LIMIT_MIB));
+        Self::read(Text::new(
+            path,
+            &text.map_err(|error| FileError::new(path, error))?,
+        ))
     }
 
     /// Reads text. A tuning file that it names is relative to the working directory.
     pub fn parse(text: &str) -> Result<Self, FileError> {
-        let path = Path::new("the config");
-        Self::read(Text { path, text })
+        Self::read(Text::new(Path::new("the config"), text))
     }
 
     /// The tuning file that `[select]` names.
@@ -113,8 +116,9 @@ impl Config {
             let cause = "rules are a list; start each with `[[rule]]`, in double brackets";
             return Err(file.error_at(rule.span(), cause));
         }
-        let document = Document::deserialize(Deserializer::from(root.clone()))
-            .map_err(|error| file.error(error))?;
+        let tables = root.get_ref().get("strategy").cloned();
+        let document =
+            Document::deserialize(Deserializer::from(root)).map_err(|error| file.error(error))?;
 
         if let Some(select) = document.select {
             let (span, select) = (select.span(), select.into_inner());
@@ -137,13 +141,18 @@ impl Config {
             config.tuning = select.tuning.map(|tuning| folder.join(tuning));
         }
 
+        let line = file.line_index();
         for table in document.rule {
-            config.rules.push(Rule::new(table, &config.denied, file)?);
+            let (line, table) = (line(table.span()), table.into_inner());
+            config
+                .rules
+                .push(Rule::new(table, line, &config.denied, file)?);
         }
 
         for StrategyName(name) in document.strategy.into_keys() {
-            let tables = root.get_ref().get("strategy");
-            let options = tables.and_then(|tables| tables.get_ref().get(name));
+            let options = tables
+                .as_ref()
+                .and_then(|tables| tables.get_ref().get(name));
             if let (Some(options), Some(strategy)) = (options, config.plugins.strategy_mut(name)) {
                 let configured = strategy.configure(options.clone().into());
                 configured.map_err(|error| file.error(error))?;

@@ -1,5 +1,7 @@
 //! One `[[rule]]`: the problems that it is for, and what it fixes or prefers for them.
 
+use std::collections::HashSet;
+
 use serde::Deserialize;
 use tilefeed_core::{
     DType, Device, Flow, MAX_SPLIT_K, MAX_STAGES, Problem, ReaderMode, StrategyPair, Swizzle,
@@ -59,11 +61,11 @@ struct When {
 
 impl Rule {
     pub(super) fn new(
-        table: Spanned<RuleTable>,
+        table: RuleTable,
+        line: usize,
         denied: &[&str],
         file: Text<'_>,
     ) -> Result<Self, FileError> {
-        let (span, table) = (table.span(), table.into_inner());
         match (&table.strategy, &table.prefer) {
             (Some(_), Some(prefer)) => {
                 let cause = "a rule has either `strategy`, which pins, or `prefer`, not both";
@@ -80,8 +82,10 @@ impl Rule {
             .prefer
             .into_iter()
             .flat_map(|list| list.into_inner().0);
+        // The list is searched for each candidate, so repeats would cost time.
+        let mut seen = HashSet::new();
         Ok(Self {
-            place: format!("{}, line {}", file.path.display(), file.line(span)),
+            place: format!("{}, line {line}", file.path.display()),
             pins: Pins {
                 strategy: table.strategy.map(|name| name.into_inner().0),
                 role: table.role.map(|name| name.0),
@@ -96,7 +100,10 @@ impl Rule {
                 reader_mode: table.reader_mode,
                 rebuild_jobs: table.rebuild_jobs,
             },
-            prefer: preferred.map(|name| name.0).collect(),
+            prefer: preferred
+                .map(|name| name.0)
+                .filter(|&pair| seen.insert(pair))
+                .collect(),
             when: table.when,
         })
     }

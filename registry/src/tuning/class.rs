@@ -1,5 +1,7 @@
 //! What two problems must have in common, sizes aside, for the times of one to rank the other.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 use tilefeed_core::{DType, Device, Problem, View};
 
@@ -12,7 +14,7 @@ pub(crate) struct Class {
     /// What kernels are compiled for. It tells the simulator from the card that it stands in for.
     target: String,
     /// Of A, B and the output.
-    dtypes: [DType; 3],
+    pub dtypes: [DType; 3],
     layout: Layout,
     /// Of A and B, in bytes.
     alignment: [u32; 2],
@@ -37,8 +39,17 @@ impl Class {
         }
     }
 
-    pub fn is_same_device(&self, other: &Self) -> bool {
-        (&self.device, &self.target) == (&other.device, &other.target)
+    /// Its name and its target.
+    pub fn device(&self) -> (&str, &str) {
+        (&self.device, &self.target)
+    }
+}
+
+impl fmt::Display for Class {
+    /// As much as the command line says of a problem.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let tf32 = if self.tf32 { " with TF32" } else { "" };
+        write!(f, "{} {}{tf32}", self.dtypes[0], self.layout)
     }
 }
 

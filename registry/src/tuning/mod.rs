@@ -16,42 +16,45 @@
 //! # Ok(()) }
 //! ```
 
+mod blame;
 mod class;
+mod entry;
+mod format;
+mod kernels;
 mod record;
 mod store;
 mod tune;
+mod version_1;
 
-use std::collections::BTreeSet;
-use std::time::Duration;
+use tilefeed_core::{Plugins, StrategyPair};
 
-use serde::Deserialize;
-use tilefeed_core::{Plan, Plugins};
-
+use blame::Bar;
 pub(crate) use class::Class;
+pub(crate) use entry::Entry;
+pub(crate) use kernels::Kernels;
 use record::Record;
+pub use store::TuningFile;
 pub use tune::{Effort, Outcome, Step, TuneError, Tuned};
 
 use crate::Shape;
 
-/// The times in a tuning file.
+/// The times in a tuning file, and the strategies that it bars.
 #[derive(Clone, Debug, Default)]
 pub struct Tuning {
     entries: Vec<Entry>,
-}
-
-/// The plans that were timed on one problem.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Entry {
-    pub shape: Shape,
-    class: Class,
-    plans: Vec<Record>,
+    /// What the entries blame, gathered so that a choice need not go through them all.
+    bars: Vec<Bar>,
 }
 
 impl Tuning {
+    fn new(entries: Vec<Entry>) -> Self {
+        let bars = Bar::all(&entries);
+        Self { entries, bars }
+    }
+
     /// The entry of this class that is nearest in size, among those whose every size rounds up to
-    /// the same power of two as `shape`'s.
-    pub(crate) fn nearest(&self, class: &Class, shape: Shape) -> Option<&Entry> {
+    /// the same power of two as `shape`'s. One of other kernels is taken only for want of any else.
+    pub(crate) fn nearest(&self, class: &Class, shape: Shape, kernels: Kernels) -> Option<&Entry> {
         let sizes = |Shape { batch, m, n, k }| [batch, m, n, k];
         let octaves = |shape| sizes(shape).map(usize::next_power_of_two);
         let distance = |entry: &Entry| -> f64 {
@@ -61,51 +64,44 @@ impl Tuning {
                 .product()
         };
         (self.entries.iter())
-            .filter(|entry| entry.class == *class && octaves(entry.shape) == octaves(shape))
-            .min_by(|left, right| distance(left).total_cmp(&distance(right)))
+            .filter(|entry| octaves(entry.shape) == octaves(shape) && entry.class == *class)
+            .min_by(|left, right| {
+                ((left.kernels != kernels).cmp(&(right.kernels != kernels)))
+                    .then(distance(left).total_cmp(&distance(right)))
+            })
     }
 
     pub(crate) fn has_device(&self, class: &Class) -> bool {
-        let mut classes = self.entries.iter().map(|entry| &entry.class);
-        classes.any(|known| known.is_same_device(class))
+        (self.entries.iter()).any(|entry| entry.class.device() == class.device())
     }
 
-    /// The entry for just this problem, made if there is none.
-    fn entry(&mut self, class: &Class, shape: Shape) -> &mut Entry {
-        let is_it = |entry: &Entry| (&entry.class, entry.shape) == (class, shape);
-        let place = self.entries.iter().position(is_it).unwrap_or_else(|| {
-            let (class, plans) = (class.clone(), Vec::new());
-            self.entries.push(Entry {
-                shape,
-                class,
-                plans,
-            });
-            self.entries.len() - 1
-        });
-        &mut self.entries[place]
-    }
-}
-
-impl Entry {
-    /// The plans whose plug-ins are linked at the versions that were timed. One without a time
-    /// failed its verification.
-    pub fn usable(&self, plugins: &Plugins) -> impl Iterator<Item = (Plan, Option<Duration>)> {
-        self.plans
-            .iter()
-            .filter_map(|record| Some((record.plan(plugins, self.class.tf32).ok()?, record.time())))
+    /// What may not be chosen on the device of `class`, and why.
+    pub(crate) fn bars(
+        &self,
+        class: &Class,
+        plugins: &Plugins,
+    ) -> impl Iterator<Item = (StrategyPair, &Bar)> {
+        (self.bars.iter()).filter_map(|bar| Some((bar.holds(class, plugins)?, bar)))
     }
 
-    /// Why the other plans are not usable.
-    pub fn stale(&self, plugins: &Plugins) -> BTreeSet<String> {
-        let plans = (self.plans.iter()).map(|record| record.plan(plugins, self.class.tf32));
-        plans.filter_map(Result::err).collect()
+    /// The entries for just this problem, whatever their kernels.
+    fn entries(&self, class: &Class, shape: Shape) -> impl Iterator<Item = &Entry> {
+        (self.entries.iter()).filter(move |entry| (entry.shape, &entry.class) == (shape, class))
     }
 
-    /// Adds a record in place of any of the same plan, whatever its versions.
-    fn insert(&mut self, record: Record) {
-        self.plans.retain(|known| !known.is_same_plan(&record));
-        self.plans.push(record);
-        self.plans
-            .sort_by_key(|record| record.time().unwrap_or(Duration::MAX));
+    /// Records how plans did on one problem.
+    fn add(&mut self, key: (&Class, Shape, Kernels), plugins: &Plugins, outcomes: &[&Outcome]) {
+        let (class, shape, kernels) = key;
+        if self.entries.iter().all(|entry| entry.key() != key) {
+            (self.entries).push(Entry::new(shape, class.clone(), kernels, Vec::new()));
+        }
+        for entry in &mut self.entries {
+            if entry.key() == key {
+                entry.add(plugins, outcomes);
+            } else if (entry.shape, &entry.class) == (shape, class) {
+                entry.acquit(plugins, outcomes);
+            }
+        }
+        self.bars = Bar::all(&self.entries);
     }
 }

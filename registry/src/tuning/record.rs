@@ -1,13 +1,21 @@
 //! One line of a tuning file: a plan, and how it did.
 
+use std::hash::Hash;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tilefeed_core::{Engine, Flow, Plan, Plugins, ReaderMode, Strategy, Swizzle, Tile};
+use tilefeed_core::{
+    Engine, Flow, Plan, Plugins, ReaderMode, Strategy, StrategyPair, Swizzle, Tile,
+};
 
+use super::blame::Blame;
 use super::class::is_default;
 use crate::Pins;
+use crate::file::abridged;
 use crate::measure::Failure;
+
+/// A strategy's name and its version.
+pub(super) type Versioned<'a> = (&'a str, u32);
 
 /// Names are text here, as the file outlives the plug-ins that one program links. What is left out
 /// is as in [`Plan::new`].
@@ -16,11 +24,11 @@ use crate::measure::Failure;
 pub(super) struct Record {
     /// The median time of a launch, unless it failed.
     nanoseconds: Option<u64>,
-    strategy: String,
+    strategy: Box<str>,
     /// Of A's strategy and of B's.
     versions: [u32; 2],
     engine: Engine,
-    role: String,
+    role: Box<str>,
     tile: Tile,
     stages: u32,
     split_k: Option<u32>,
@@ -33,7 +41,9 @@ pub(super) struct Record {
     #[serde(default, skip_serializing_if = "is_default")]
     rebuild_jobs: bool,
     /// How it failed, for people to read.
-    failure: Option<String>,
+    pub failure: Option<Box<str>>,
+    /// Whose fault it is, if the failure was a wrong result.
+    pub blame: Option<Blame>,
 }
 
 impl Record {
@@ -49,10 +59,13 @@ impl Record {
             plan.stages,
         );
         let version = |name| plugins.strategy(name).map_or(0, Strategy::version);
-        let headline = |failure: &Failure| failure.to_string().lines().take(1).collect();
+        let headline = |failure: &Failure| {
+            let text = failure.to_string();
+            abridged(text.lines().next().unwrap_or_default()).into()
+        };
         Self {
             nanoseconds: time.ok().map(|time| time.as_nanos() as u64),
-            strategy: plan.strategy.to_string(),
+            strategy: plan.strategy.to_string().into(),
             versions: plan.strategy.0.map(version),
             engine: plan.engine,
             role: plan.role.into(),
@@ -66,6 +79,7 @@ impl Record {
             reader_mode: changed(plan.reader_mode, plain.reader_mode),
             rebuild_jobs: plan.rebuild_jobs,
             failure: time.err().map(headline),
+            blame: None,
         }
     }
 
@@ -74,23 +88,37 @@ impl Record {
         nanoseconds.map(Duration::from_nanos)
     }
 
-    /// The plan that was timed, or why this program cannot make it.
-    pub fn plan(&self, plugins: &Plugins, tf32: bool) -> Result<Plan, String> {
-        let unlinked = |name: &str| format!("{name} is not linked");
-        let strategy = |name, timed| match plugins.strategy(name) {
-            Some(linked) if linked.version() == timed => Ok(linked.name()),
-            Some(linked) => Err(format!(
-                "{name} was timed at version {timed} and is now at {}",
-                linked.version()
-            )),
-            None => Err(unlinked(name)),
-        };
+    pub fn outcome(&self) -> Result<Duration, Failure> {
+        let message = || self.failure.as_deref().unwrap_or_default().into();
+        self.time().ok_or_else(|| match self.blame {
+            Some(_) => Failure::Wrong(message()),
+            None => Failure::Failed(message()),
+        })
+    }
+
+    /// A's and B's.
+    pub fn strategies(&self) -> [Versioned<'_>; 2] {
         let both = &*self.strategy;
         let (a, b) = both.split_once('+').unwrap_or((both, both));
-        let pair = [
-            strategy(a, self.versions[0])?,
-            strategy(b, self.versions[1])?,
-        ];
+        [(a, self.versions[0]), (b, self.versions[1])]
+    }
+
+    /// All of the plan but its strategies.
+    pub fn rest(&self) -> impl Copy + Eq + Hash {
+        (
+            (self.engine, &*self.role, self.tile, self.stages),
+            (self.split_k, self.cluster, self.bulk_store),
+            (self.flow, self.swizzle, self.reader_mode, self.rebuild_jobs),
+        )
+    }
+
+    pub fn needs_barriers(&self) -> bool {
+        self.stages > 2 || self.engine != Engine::Unit
+    }
+
+    /// The plan that was timed, or why this program cannot make it.
+    pub fn plan(&self, plugins: &Plugins, tf32: bool) -> Result<Plan, String> {
+        let pair = linked(plugins, self.strategies())?;
         let role = plugins
             .role(&self.role)
             .ok_or_else(|| unlinked(&self.role))?;
@@ -109,13 +137,28 @@ impl Record {
         Ok(changed.applied_to(plan))
     }
 
+    /// Whatever the versions.
     pub fn is_same_plan(&self, other: &Self) -> bool {
-        let plan = |record: &Self| Self {
-            nanoseconds: None,
-            versions: [0; 2],
-            failure: None,
-            ..record.clone()
-        };
-        plan(self) == plan(other)
+        (&self.strategy, self.rest()) == (&other.strategy, other.rest())
     }
+}
+
+/// These strategies, if they are linked at these versions; or why not.
+pub(super) fn linked(
+    plugins: &Plugins,
+    [a, b]: [Versioned<'_>; 2],
+) -> Result<StrategyPair, String> {
+    let strategy = |(name, timed)| match plugins.strategy(name) {
+        Some(linked) if linked.version() == timed => Ok(linked.name()),
+        Some(linked) => Err(format!(
+            "{name} was timed at version {timed} and is now at {}",
+            linked.version()
+        )),
+        None => Err(unlinked(name)),
+    };
+    Ok(StrategyPair([strategy(a)?, strategy(b)?]))
+}
+
+fn unlinked(name: &str) -> String {
+    format!("{name} is not linked")
 }

@@ -1,36 +1,12 @@
 //! A registry in a long-lived program: many threads, many shapes.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::collections::HashSet;
 
 use tilefeed::{Engine, Pins, Registry};
 use tilefeed_sim::Model;
 
+use crate::memory::measured;
 use crate::support::{device, odd_pitch, problem};
-
-/// Counts for each thread, so that tests beside this one do not disturb it.
-struct Counting;
-
-thread_local!(static HELD: Cell<isize> = const { Cell::new(0) });
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-// SAFETY: every call goes to the system's allocator unchanged, and counting allocates nothing.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        HELD.set(HELD.get() + layout.size() as isize);
-        // SAFETY: the caller's promises are the ones that `System` needs.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        HELD.set(HELD.get() - layout.size() as isize);
-        // SAFETY: as above.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
 
 #[test]
 fn a_million_shapes_stay_within_ten_megabytes() {
@@ -39,12 +15,13 @@ fn a_million_shapes_stay_within_ten_megabytes() {
     // One candidate for each shape, or this would be a test of patience.
     let plan = registry.choose(&webgpu, &problem).unwrap();
     let registry = registry.pinned(plan.into());
-    let (before, mut most) = (HELD.get(), 0);
-    for m in 2..1_000_002 {
-        (problem.m, problem.a.rows, problem.out.rows) = (m, m, m);
-        registry.choose(&webgpu, &problem).unwrap();
-        most = most.max(HELD.get() - before);
-    }
+    let ((), bytes) = measured(|| {
+        for m in 2..1_000_002 {
+            (problem.m, problem.a.rows, problem.out.rows) = (m, m, m);
+            registry.choose(&webgpu, &problem).unwrap();
+        }
+    });
+    let most = bytes.most;
     assert!((1 << 20..10_000_000).contains(&most), "{most} bytes");
 }
 

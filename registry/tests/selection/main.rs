@@ -1,12 +1,16 @@
 //! Selection through the library's public API, on the simulator's devices.
 
+mod bars;
 mod cache;
 mod config;
 mod devices;
 mod disk;
 mod explain;
+mod large_files;
+mod memory;
 mod model;
 mod plugins;
+mod precedence;
 mod support;
 mod tuning;
 mod tuning_file;

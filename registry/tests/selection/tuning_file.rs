@@ -12,8 +12,10 @@ use crate::tuning::{allowing, scratch, try_tune};
 
 /// Every key of version 1, with made-up times. Later releases have to open it as it is.
 const VERSION_1: &str = include_str!("v1.tuned.toml");
+/// The same, as version 2 has it.
+const VERSION_2: &str = include_str!("v2.tuned.toml");
 
-fn load(text: &str) -> Result<Tuning, FileError> {
+pub fn load(text: &str) -> Result<Tuning, FileError> {
     let file = scratch();
     fs::write(&file.path, text).unwrap();
     Tuning::load(&file.path)
@@ -30,9 +32,10 @@ fn tuned_time(registry: &Registry, device: &Device, words: &str) -> Option<u128>
 }
 
 #[test]
-fn a_file_of_version_1_opens_however_it_was_checked_out() {
+fn a_file_of_any_version_opens_however_it_was_checked_out() {
     let windows = format!("\u{feff}{}", VERSION_1.replace('\n', "\r\n"));
-    for text in [VERSION_1, &windows] {
+    let reformatted = VERSION_2.parse::<toml::Table>().unwrap().to_string();
+    for text in [VERSION_1, VERSION_2, &windows, &reformatted] {
         let registry = Registry::new().unwrap().tuned(load(text).unwrap());
         let explanation = registry.explain(&device(Model::H100), &problem("1024x3072x768 bf16 rc"));
         assert_eq!(explanation.source, Source::Tuned);
@@ -64,7 +67,9 @@ fn times_reach_the_nearest_problems_of_their_class_and_no_others() {
     ] {
         assert_eq!(tuned_time(&registry, &h100, words), expected, "{words}");
     }
-    let tf32 = registry.allow_tf32(true);
+    // The one strategy that was timed in TF32 is barred, but for this.
+    let merely_failed = load(&VERSION_1.replace("1 of 4096 elements are wrong", "no")).unwrap();
+    let tf32 = registry.tuned(merely_failed).allow_tf32(true);
     assert_eq!(tuned_time(&tf32, &h100, "4x256x256x256 f32 rc"), Some(4000));
 }
 
@@ -77,11 +82,9 @@ fn pins_rules_and_the_deny_list_outrank_times() {
             "1024x3072x768 bf16 rc",
         )
     };
-    assert_eq!(time(registry("select.deny = 'async_barrier'")), Some(2000));
-    assert_eq!(
-        time(registry("[[rule]]\nprefer = 'tma_partial'")),
-        Some(2000)
-    );
+    assert_eq!(time(Registry::new().unwrap()), Some(1000));
+    assert_eq!(time(registry("select.deny = 'async_barrier'")), None);
+    assert_eq!(time(registry("[[rule]]\nprefer = 'tma_partial'")), None);
     let unit = Pins {
         engine: Some(Engine::Unit),
         ..Pins::default()
@@ -122,7 +125,7 @@ fn tuning_into_a_torn_file_keeps_its_whole_entries() {
     let cut = VERSION_1.find("nanoseconds = 4000").unwrap();
     fs::write(&file.path, &VERSION_1[..cut]).unwrap();
     let tuned = try_tune(
-        &allowing(&["sync_strided"]),
+        &allowing(&["async_barrier"]),
         &dense("32x32x32 f16 rc"),
         &file.path,
     );
@@ -130,7 +133,7 @@ fn tuning_into_a_torn_file_keeps_its_whole_entries() {
 
     let text = fs::read_to_string(&file.path).unwrap();
     assert!(
-        text.contains(&VERSION_1[VERSION_1.find("[[").unwrap()..VERSION_1.rfind("[[").unwrap()]),
+        text.contains(&VERSION_2[VERSION_2.find("[[").unwrap()..VERSION_2.rfind("[[").unwrap()]),
         "{text}"
     );
     let registry = Registry::new()
@@ -149,13 +152,22 @@ fn what_is_not_a_tuning_file_of_a_known_version_is_refused_and_kept() {
         ),
         ("m,n,k\n1,2,3\n".into(), ["not a tuning file", "times.toml"]),
         (
-            VERSION_1.replace("tuning = 1", "tuning = 2\nnew = 1"),
-            ["version 2", "line 1"],
+            VERSION_1.replace("tuning = 1", "tuning = 3\nnew = 1"),
+            ["version 3", "line 1"],
         ),
         (
             VERSION_1.replace("stages = 4", "stagse = 4"),
             ["did you mean `stages`?", "line 8"],
         ),
+        (
+            VERSION_1.replace("= 4000,", "= 4000"),
+            ["times.toml", "line 23"],
+        ),
+        (
+            VERSION_1.replace("tf32 =", "tf23 ="),
+            ["`tf32`?", "line 21"],
+        ),
+        (VERSION_1.repeat(2), ["tilefeed_tuning", "line 27"]),
         (VERSION_1.replace("= 2000", "= -2000"), ["-2000", "line 8"]),
         (
             VERSION_1.replacen("[[problem]]", "<<<<<<< HEAD", 1),
