@@ -162,7 +162,7 @@ impl Bench {
         let plan = match registry.choose(&self.device, problem) {
             Ok(plan) => plan,
             Err(tilefeed::Error::NoPlan(none)) if !none.reasons.is_empty() => {
-                return Entrant::absent(name, Failure::declined(&none.reasons[0].reason));
+                return Entrant::absent(name, none.reasons[0].reason.clone().into());
             }
             Err(error) => return Entrant::absent(name, Failure::declined(error)),
         };

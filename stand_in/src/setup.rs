@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::Command;
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use tempfile::TempDir;
 
@@ -77,9 +77,24 @@ impl StandIn {
         command.envs(self.variables.iter().cloned())
     }
 
-    /// Whether this process is one that a stand-in hosts.
-    pub fn is_hosting() -> bool {
-        env::var_os(card::TRACE).is_some()
+    /// Runs `body` on this machine, and says whether this is the test's own process. A process finds
+    /// its driver once, so the calling test is run again in another, where `body` is what counts.
+    #[must_use]
+    pub fn run_test(&self, body: impl FnOnce()) -> bool {
+        if env::var_os(card::TRACE).is_some() {
+            body();
+            return false;
+        }
+        let mut again = Command::new(env::current_exe().unwrap());
+        again.args([
+            "--include-ignored",
+            "--exact",
+            thread::current().name().unwrap(),
+        ]);
+        let output = self.host(&mut again).output().unwrap();
+        let printed = String::from_utf8_lossy(&output.stdout);
+        assert!(printed.contains("ok. 1 passed"), "{printed}");
+        true
     }
 
     /// All that went into streams, in order, each with its stream: `record`, `wait`, `copy`, or

@@ -1,6 +1,5 @@
 //! CUDA's timer on a stand-in driver, whose clock moves for each kernel and for each event.
 
-use std::process::Command;
 use std::time::Duration;
 
 use tilefeed::measure::{Method, Pace, Workload};
@@ -13,25 +12,14 @@ const SAMPLES: usize = 3;
 #[test]
 #[ignore = "needs NVRTC and the CUDA headers"]
 fn cublaslt_and_our_kernel_are_timed_in_the_same_window() {
-    if StandIn::is_hosting() {
-        return take_turns();
-    }
-    // A process finds its driver once, so this test runs again in another.
     let machine = StandIn::new(90);
-    let mut again = Command::new(std::env::current_exe().unwrap());
-    again.args([
-        "--ignored",
-        "--exact",
-        std::thread::current().name().unwrap(),
-    ]);
-    let output = machine.host(&mut again).output().unwrap();
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stdout)
-    );
+    if machine.run_test(take_turns) {
+        assert_windows_are_alike(&machine.trace());
+    }
+}
 
-    let trace = machine.trace();
+/// The last samples: each is a head start, an event, sixteen launches and an event, on one stream.
+fn assert_windows_are_alike(trace: &[(usize, String)]) {
     let is_head_start = |(_, what): &&(usize, String)| what.starts_with("kernel spin");
     let (stream, _) = trace.iter().find(is_head_start).unwrap();
     let is_elsewhere = |(other, what): &&(usize, String)| other != stream && what != "record";

@@ -1,11 +1,9 @@
 //! One way to compute a product, and why it may get no time.
 
-use std::any::Any;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
 use cubecl::prelude::Client;
-use tilefeed_core::{Matmul, Plan, Plugins};
+use tilefeed_core::{Decline, Matmul, Plan, Plugins, catch_panic};
 use tilefeed_host::{DeviceMatrix, ReadError};
 
 use super::timer::WallClock;
@@ -43,6 +41,15 @@ impl Failure {
     }
 }
 
+impl From<Decline> for Failure {
+    fn from(reason: Decline) -> Self {
+        match reason {
+            Decline::Panicked { .. } => Self::failed(reason),
+            _ => Self::declined(reason),
+        }
+    }
+}
+
 /// One way to compute a workload's product.
 pub struct Contender<'a> {
     launch: Box<Launch<'a>>,
@@ -68,7 +75,7 @@ impl<'a> Contender<'a> {
         let launch = move |buffers: &Buffers| {
             let matmul = buffers.map(DeviceMatrix::matrix);
             let checked = matmul.check(client).map_err(Failure::failed)?;
-            checked.launch(plugins, &plan).map_err(Failure::declined)
+            Ok(checked.launch(plugins, &plan)?)
         };
         Self::new(launch).tf32(plan.tf32)
     }
@@ -112,9 +119,8 @@ impl<'a> Contender<'a> {
         let mut queue = || {
             let start = Instant::now();
             // One plug-in's panic must not cost the others their times.
-            let launches = AssertUnwindSafe(|| sets.iter().try_for_each(|set| launch(set)));
-            queued = catch_unwind(launches)
-                .unwrap_or_else(|panic| Err(panicked(&*panic)))
+            queued = catch_panic(|| sets.iter().try_for_each(|set| launch(set)))
+                .unwrap_or_else(|message| Err(Failure::Failed(format!("panicked: {message}"))))
                 .map(|()| start.elapsed());
         };
         let window = timer.time(head_start, &mut queue);
@@ -133,11 +139,4 @@ fn head_start(queueing: Duration) -> Duration {
     const OPENING: Duration = Duration::from_micros(200);
     const MOST: Duration = Duration::from_millis(50);
     (2 * (OPENING + queueing)).min(MOST)
-}
-
-fn panicked(panic: &(dyn Any + Send)) -> Failure {
-    let message = (panic.downcast_ref::<String>().map(String::as_str))
-        .or(panic.downcast_ref::<&str>().copied())
-        .unwrap_or("no message");
-    Failure::Failed(format!("panicked: {message}"))
 }

@@ -52,3 +52,26 @@ fn a_plan_is_read_back_only_where_its_plug_ins_are_linked() {
     let error = read(&text.replace("tma_partial", "absent")).unwrap_err();
     assert!(error.to_string().contains("`absent` is not linked"));
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_card_with_no_toolkit_is_an_error_and_leaves_the_tensors_as_they_were() {
+    use tilefeed::{DType, Error, Matrix, Unusable};
+
+    // With no kernel to compile, this needs nothing but the stand-in.
+    let machine = tilefeed_stand_in::StandIn::new(90).setting("CUDA_PATH", "/nowhere");
+    let _ = machine.run_test(|| {
+        let client = cubecl::Device::cuda(0).unwrap().client();
+        let handles = [1, 2, 3].map(|byte| client.create_from_slice(&[byte; 128]));
+        let [a, b, out] = (handles.each_ref()).map(|it| Matrix::row_major(it, &[8, 8], DType::F16));
+        let error = tilefeed::matmul(&client, a, b, out).unwrap_err();
+        assert!(matches!(
+            error,
+            Error::Device(Unusable::NoNvrtc | Unusable::NoHeader(_))
+        ));
+        crate::support::assert_says(error, &["CUDA toolkit"]);
+        for (handle, byte) in handles.into_iter().zip(1..) {
+            assert_eq!(client.read_one(handle).unwrap()[..], [byte; 128]);
+        }
+    });
+}
