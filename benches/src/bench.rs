@@ -27,7 +27,7 @@ pub struct Bench {
     pub(crate) method: Method,
     peers: Vec<Peer>,
     /// How many plans are entered in place of the strategies.
-    sweep: Option<usize>,
+    pub(crate) sweep: Option<usize>,
 }
 
 /// A strategy, the automatic choice or a peer, as it is entered for one problem.
@@ -49,7 +49,7 @@ pub struct Entrant<'a> {
 pub enum Step {
     /// Make the buffers and the reference.
     Preparing,
-    /// Compile and launch a kernel of this entrant's for the first time.
+    /// Compile and launch this entrant, or this kernel of a peer's, for the first time.
     Trying(String),
     /// Wait to be timed.
     Waiting,
@@ -190,7 +190,7 @@ impl Bench {
     #[doc(hidden)]
     pub fn peers(&self, case: &Case, workload: &mut Workload) -> Vec<Entrant<'_>> {
         let winner = |&peer| {
-            self.contest(peer, case, workload, || ())
+            self.contest(peer, case, workload, |_| Ok(()))
                 .winner(workload, || ())
         };
         self.peers.iter().map(winner).collect()
@@ -201,12 +201,12 @@ impl Bench {
         peer: Peer,
         case: &Case,
         workload: &mut Workload,
-        progress: impl FnMut(),
+        allow: impl FnMut(&str) -> Result<(), Failure>,
     ) -> Contest<'_> {
         // A peer multiplies as TF32 just where we do.
         let ours = self.registry.choose(&self.device, workload.problem());
         let tf32 = ours.is_ok_and(|plan| plan.tf32);
-        Contest::new(peer, &self.client, case, workload, tf32, progress)
+        Contest::new(peer, &self.client, case, workload, tf32, allow)
     }
 
     /// Verifies and times every entrant on a case, whose type is `dtype` unless it has its own.
@@ -222,7 +222,7 @@ impl Bench {
 
     /// The part of [`run`](Self::run) that others can do at the same time on the same device.
     ///
-    /// An entrant that `barred` names is not run, and has failed for the reason given there.
+    /// What `barred` names, as [`Step::Trying`] does, is not run, and has failed for the reason given there.
     pub fn prepare(
         &self,
         case: &Case,
@@ -232,25 +232,23 @@ impl Bench {
     ) -> Result<Prepared<'_>, WorkloadError> {
         progress(Step::Preparing);
         let mut workload = Workload::new(&self.client, &case.matmul(dtype))?;
-        let bar = |name: &str| barred.get(name).map(Failure::failed);
+        let mut allow = |name: &str| {
+            progress(Step::Trying(name.into()));
+            barred.get(name).map(Failure::failed).map_or(Ok(()), Err)
+        };
 
         let mut entrants = self.entrants(workload.problem());
         for Entrant {
             name, contender, ..
         } in &mut entrants
         {
-            let Ok(running) = contender else { continue };
-            progress(Step::Trying(name.clone()));
-            if let Some(failure) = bar(name).or_else(|| workload.verify(running).err()) {
+            if let Ok(running) = contender
+                && let Err(failure) = allow(name).and_then(|()| workload.verify(running))
+            {
                 *contender = Err(failure);
             }
         }
-        let contest = |&peer: &Peer| match bar(peer.name()) {
-            Some(failure) => Contest::forfeited(peer, failure),
-            None => self.contest(peer, case, &mut workload, || {
-                progress(Step::Trying(peer.to_string()))
-            }),
-        };
+        let contest = |&peer| self.contest(peer, case, &mut workload, &mut allow);
         let contests = self.peers.iter().map(contest).collect();
         progress(Step::Waiting);
         Ok(Prepared {

@@ -43,12 +43,21 @@ impl Prepared<'_> {
             return rows;
         }
 
-        // After the kernels' turns, as an unbroken load leaves a card warmer and slower.
-        let queued = self.take_turns(&Method::QUICK, Pace::BackToBack, &mut progress);
-        for (row, outcomes) in rows.iter_mut().zip(kernels.iter().zip(&queued)) {
-            match outcomes {
-                (Ok(kernels), Ok(queued)) => row.record_launching(kernels, queued),
-                (_, failure) => row.record(failure),
+        for (row, timing) in rows.iter_mut().zip(&kernels) {
+            row.host_s = timing
+                .as_ref()
+                .ok()
+                .map(|timing| timing.host().as_secs_f64());
+        }
+        // After the kernels' turns, as an unbroken load leaves a card warmer and slower. A sweep is
+        // about kernels alone, and spends the time on more of them.
+        if self.bench.sweep.is_none() {
+            let queued = self.take_turns(&Method::QUICK, Pace::BackToBack, &mut progress);
+            for (row, outcome) in rows.iter_mut().zip(queued) {
+                match outcome {
+                    Ok(timing) => row.launches_per_s = Some(timing.median().as_secs_f64().recip()),
+                    failure => row.record(&failure),
+                }
             }
         }
         Row::add_rates(&mut rows);

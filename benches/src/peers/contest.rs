@@ -30,78 +30,102 @@ const FINAL: Method = Method {
 /// A peer's kernels for one workload, compiled and not yet timed.
 pub(crate) struct Contest<'a> {
     peer: Peer,
-    kernels: Result<Vec<Kernel<'a>>, Failure>,
+    kernels: Vec<Kernel<'a>>,
+    /// Why each of the others is out. It is reported, as a peer that has lost its best looks slow.
+    losses: Vec<Failure>,
 }
 
 impl<'a> Contest<'a> {
-    /// Compiles each kernel after a call of `progress`, and keeps those that launch.
+    /// Compiles the kernels. `allow` is asked first, about the peer and then about each of them.
     pub fn new(
         peer: Peer,
         client: &'a Client,
         case: &Case,
         workload: &mut Workload,
         tf32: bool,
-        mut progress: impl FnMut(),
+        mut allow: impl FnMut(&str) -> Result<(), Failure>,
     ) -> Self {
-        progress();
-        let mut kernels = super::kernels(peer, client, case, workload, tf32);
-        if let Ok(kernels) = &mut kernels {
-            kernels.retain_mut(|kernel| {
-                progress();
-                workload.compile(&mut kernel.contender).is_ok()
-            });
-        }
-        Self { peer, kernels }
-    }
-
-    /// A peer that is not to run.
-    pub fn forfeited(peer: Peer, failure: Failure) -> Self {
-        let kernels = Err(failure);
-        Self { peer, kernels }
-    }
-
-    /// The fastest kernel that passes verification, which takes far longer than timing does and so
-    /// comes last. The winner is timed anew beside the other entrants: a lucky sample here does not
-    /// count.
-    pub fn winner(self, workload: &mut Workload, mut progress: impl FnMut()) -> Entrant<'a> {
-        let winner = self.kernels.and_then(|kernels| {
-            let mut rest = fastest_first(workload, kernels, &HEAT, &mut progress);
-            while !rest.is_empty() {
-                let finalists = rest.drain(..rest.len().min(FINALISTS)).collect();
-                for mut kernel in fastest_first(workload, finalists, &FINAL, &mut progress) {
-                    progress();
-                    if workload.verify(&mut kernel.contender).is_ok() {
-                        return Ok(kernel);
-                    }
-                }
-            }
-            Err(Failure::declined("none of its kernels gives the product"))
+        let mut losses = Vec::new();
+        let offered =
+            allow(peer.name()).and_then(|()| super::kernels(peer, client, case, workload, tf32));
+        let mut kernels = offered.map_err(|why| losses.push(why)).unwrap_or_default();
+        kernels.retain_mut(|kernel| {
+            let allowed = allow(&format!("{peer}'s {}", kernel.name));
+            let compiled = allowed.and_then(|()| workload.compile(&mut kernel.contender));
+            compiled.map_err(|why| losses.push(why)).is_ok()
         });
+        Self {
+            peer,
+            kernels,
+            losses,
+        }
+    }
+
+    /// The peer at its best. It is timed anew beside the other entrants: a lucky sample here does
+    /// not count.
+    pub fn winner(mut self, workload: &mut Workload, mut progress: impl FnMut()) -> Entrant<'a> {
+        let winner = self.fastest_right(workload, &mut progress);
+        let is_fault = |loss: &&Failure| !matches!(loss, Failure::Declined(_));
+        let faults: Vec<_> = self.losses.iter().filter(is_fault).collect();
+        let variant = winner.as_ref().map(|kernel| match faults.len() {
+            0 => kernel.name.clone(),
+            count => format!("{} ({count} wrong or failed)", kernel.name),
+        });
+        let why_not = || {
+            let first = faults.first().copied().or(self.losses.first()).cloned();
+            first.unwrap_or_else(|| Failure::declined("it has no kernel for this problem"))
+        };
         Entrant {
             name: self.peer.to_string(),
             peer: true,
             plan: None,
-            variant: winner.as_ref().ok().map(|kernel| kernel.name.clone()),
-            contender: winner.map(|kernel| kernel.contender),
+            variant,
+            contender: winner.map(|kernel| kernel.contender).ok_or_else(why_not),
         }
     }
-}
 
-/// Those that get a time, in its order.
-fn fastest_first<'a>(
-    workload: &mut Workload,
-    mut kernels: Vec<Kernel<'a>>,
-    method: &Method,
-    progress: &mut impl FnMut(),
-) -> Vec<Kernel<'a>> {
-    if kernels.len() < 2 {
-        return kernels;
+    /// Verification takes far longer than timing does, so it comes last.
+    fn fastest_right(
+        &mut self,
+        workload: &mut Workload,
+        progress: &mut impl FnMut(),
+    ) -> Option<Kernel<'a>> {
+        let all = std::mem::take(&mut self.kernels);
+        let mut rest = self.fastest_first(workload, all, &HEAT, progress);
+        while !rest.is_empty() {
+            let finalists = rest.drain(..rest.len().min(FINALISTS)).collect();
+            for mut kernel in self.fastest_first(workload, finalists, &FINAL, progress) {
+                progress();
+                match workload.verify(&mut kernel.contender) {
+                    Ok(()) => return Some(kernel),
+                    Err(why) => self.losses.push(why),
+                }
+            }
+        }
+        None
     }
-    let contenders = kernels.iter_mut().map(|kernel| &mut kernel.contender);
-    let timings = workload.take_turns(contenders, method, Pace::Kernels, |_| progress());
-    let mut timed: Vec<_> = (timings.into_iter().zip(kernels))
-        .filter_map(|(timing, kernel)| Some((timing.ok()?.median(), kernel)))
-        .collect();
-    timed.sort_by_key(|&(median, _)| median);
-    timed.into_iter().map(|(_, kernel)| kernel).collect()
+
+    /// Those that get a time, in its order.
+    fn fastest_first(
+        &mut self,
+        workload: &mut Workload,
+        mut kernels: Vec<Kernel<'a>>,
+        method: &Method,
+        progress: &mut impl FnMut(),
+    ) -> Vec<Kernel<'a>> {
+        if kernels.len() < 2 {
+            return kernels;
+        }
+        let contenders = kernels.iter_mut().map(|kernel| &mut kernel.contender);
+        let timings = workload.take_turns(contenders, method, Pace::Kernels, |_| progress());
+        let mut timed = Vec::new();
+        for (timing, kernel) in timings.into_iter().zip(kernels) {
+            match timing {
+                Ok(timing) => timed.push((timing.median(), kernel)),
+                Err(why) => self.losses.push(why),
+            }
+        }
+        timed.sort_by_key(|&(median, _)| median);
+        timed.into_iter().map(|(_, kernel)| kernel).collect()
+    }
 }

@@ -125,13 +125,8 @@ impl Row {
         (self.status, self.reason) = (Status::of(failure), failure.map(Failure::to_string));
         self.median_s = timing.map(|timing| timing.median().as_secs_f64());
         self.spread = timing.map(Timing::spread);
+        self.host_s = None;
         self.samples = timing.map_or(0, Timing::samples);
-    }
-
-    /// Takes in what a caller sees.
-    pub(crate) fn record_launching(&mut self, kernels: &Timing, back_to_back: &Timing) {
-        self.host_s = Some(kernels.host().as_secs_f64());
-        self.launches_per_s = Some(back_to_back.median().as_secs_f64().recip());
     }
 
     /// Works out the rates and ratios of one problem's rows.

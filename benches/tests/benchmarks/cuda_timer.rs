@@ -49,7 +49,10 @@ fn take_turns() {
     let theirs = bench.peers(&case, &mut workload).remove(0);
     let ours = bench.entrants(workload.problem()).remove(0);
     // The third is faster but wrong, and the ninth is not asked for.
-    assert_eq!(theirs.variant.unwrap(), "heuristic 7 of 8");
+    assert_eq!(
+        theirs.variant.unwrap(),
+        "heuristic 7 of 8 (1 wrong or failed)"
+    );
 
     let mut contenders = [ours.contender.unwrap(), theirs.contender.unwrap()];
     workload.compile(&mut contenders[0]).unwrap();

@@ -291,6 +291,39 @@ fn contenders_take_turns_and_short_ones_launch_several_times_a_sample() {
 }
 
 #[test]
+fn all_get_the_head_start_that_the_slowest_host_needs() {
+    struct Noting<'a>(&'a Mutex<Vec<Duration>>);
+    impl Timer for Noting<'_> {
+        fn time(
+            &self,
+            head_start: Duration,
+            queue: &mut (dyn FnMut() + Send),
+        ) -> Result<Duration, Failure> {
+            self.0.lock().unwrap().push(head_start);
+            queue();
+            Ok(Duration::from_secs(1))
+        }
+    }
+
+    const DELAY: Duration = Duration::from_millis(2);
+    let (client, head_starts) = (&Model::H100.client(), &Mutex::default());
+    let mut contenders = [Duration::ZERO, DELAY].map(|delay| {
+        let launch = move |buffers: &Buffers| {
+            std::thread::sleep(delay);
+            right(client, buffers)
+        };
+        Contender::new(launch).timed_by(Noting(head_starts))
+    });
+    workload(client, Shape::new(2, 2, 2), 0).measure(&mut contenders, &THREE_SAMPLES, |_| ());
+    let head_starts = head_starts.lock().unwrap();
+    let rounds = head_starts[4..].chunks(2);
+    assert_eq!(rounds.len(), 3);
+    for round in rounds {
+        assert!(round[0] == round[1] && round[0] > DELAY, "{round:?}");
+    }
+}
+
+#[test]
 fn a_spent_budget_leaves_the_least_samples() {
     let client = &Model::H100.client();
     let samples = |budget| {

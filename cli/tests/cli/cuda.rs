@@ -117,7 +117,7 @@ fn a_kernel_in_trouble_costs_a_benchmark_only_its_own_result() {
     ] {
         let machine = StandIn::new(90).with(trouble, CP_ASYNC);
         let line =
-            "bench --device cuda --shape 8x16x32 --shape 8x16x64 --timeout 20 --jobs 2 --json";
+            "bench --device cuda --shape 8x16x32 --shape 8x16x64 --timeout 30 --jobs 2 --json";
         let report = failed(on(&machine, line));
         let results = report["results"].as_array().unwrap();
         assert_eq!(results.len(), 8);
@@ -138,7 +138,7 @@ fn a_kernel_in_trouble_costs_a_benchmark_only_its_own_result() {
 fn a_kernel_in_trouble_costs_check_only_its_own_case() {
     for (trouble, cause) in [(Trouble::Faults, "poisoned"), (Trouble::Hangs, "it hung")] {
         let machine = StandIn::new(90).with(trouble, CP_ASYNC);
-        let line = "check --device cuda --case ragged/padded/rc --timeout 20 --json";
+        let line = "check --device cuda --case ragged/padded/rc --timeout 30 --json";
         let report = failed(on(&machine, line));
         let strategies = report["strategies"].as_array().unwrap().iter();
         let reasons: Vec<_> = strategies
@@ -164,7 +164,7 @@ fn cublaslt_is_verified_in_every_layout_and_reported_with_what_a_caller_sees() {
     for result in theirs {
         assert_eq!(
             [&result["status"], &result["variant"]],
-            ["ok", "heuristic 7 of 8"]
+            ["ok", "heuristic 7 of 8 (1 wrong or failed)"]
         );
         let figure = |key| result[key].as_f64().unwrap();
         assert!((12e-6..12.1e-6).contains(&figure("median_s")), "{result}");

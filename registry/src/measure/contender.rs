@@ -98,19 +98,25 @@ impl<'a> Contender<'a> {
         (self.launch)(buffers)
     }
 
-    /// Launches on each set in turn, and waits for them all.
+    /// What the host should take to queue so many launches.
+    pub(super) fn queueing(&self, launches: u32) -> Duration {
+        self.latest
+            .map_or(Duration::ZERO, |latest| latest.host * launches)
+    }
+
+    /// Launches on each set in turn, and waits for them all. A head start allows for `queueing`.
     pub(super) fn run(
         &mut self,
         client: &Client,
         sets: &[&Buffers],
         pace: Pace,
+        queueing: Duration,
     ) -> Result<Sample, Failure> {
         let launches = sets.len() as u32;
         let wall_clock = WallClock(client);
-        let (timer, head_start): (&dyn Timer, _) = match (pace, self.latest) {
-            (Pace::Kernels, Some(latest)) => (client, head_start(latest.host * launches)),
-            (Pace::Kernels, None) => (client, Duration::ZERO),
-            (Pace::BackToBack, _) => (&wall_clock, Duration::ZERO),
+        let (timer, head_start): (&dyn Timer, _) = match pace {
+            Pace::Kernels => (client, head_start(queueing)),
+            Pace::BackToBack => (&wall_clock, Duration::ZERO),
         };
         let timer = self.timer.as_deref().map_or(timer, |own| own);
 

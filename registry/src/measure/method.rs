@@ -145,7 +145,8 @@ impl Workload {
 
     /// Launches a contender once, unverified, so that its kernels are compiled.
     pub fn compile(&mut self, contender: &mut Contender) -> Result<(), Failure> {
-        self.run(contender, 1, Pace::Kernels).map(drop)
+        self.run(contender, 1, Pace::Kernels, Duration::ZERO)
+            .map(drop)
     }
 
     /// The time of `launches` kernels together, for a harness with statistics of its own.
@@ -153,7 +154,8 @@ impl Workload {
     pub fn time(&mut self, contender: &mut Contender, launches: u64) -> Result<Duration, Failure> {
         let window = |done: u64| {
             let launches = (launches - done).min(MOST_TIMED_LAUNCHES.into()) as u32;
-            let sample = self.run(contender, launches, Pace::Kernels)?;
+            let queueing = contender.queueing(launches);
+            let sample = self.run(contender, launches, Pace::Kernels, queueing)?;
             Ok(Duration::from_secs_f64(
                 sample.seconds * f64::from(launches),
             ))
@@ -167,12 +169,17 @@ impl Workload {
     /// Gives a turn to each contender that has not failed, and says whether any is left. Each round
     /// starts at another, so that none is always first.
     fn round(&mut self, field: &mut [Turns], pace: Pace, index: usize) -> bool {
+        // A card rests during a head start, and is the faster for it, so all get the longest.
+        let running = field.iter().filter(|turns| turns.samples.is_ok());
+        let needs = running.map(|turns| turns.contender.queueing(turns.launches));
+        let queueing = needs.max().unwrap_or_default();
+
         let (late, early) = field.split_at_mut(index % field.len().max(1));
         for turns in early.iter_mut().chain(late) {
             let Ok(samples) = &mut turns.samples else {
                 continue;
             };
-            match self.run(turns.contender, turns.launches, pace) {
+            match self.run(turns.contender, turns.launches, pace, queueing) {
                 Ok(sample) => samples.push(sample),
                 Err(failure) => turns.samples = Err(failure),
             }

@@ -1,5 +1,7 @@
 //! The buffers that contenders run on, and the results that they have to give.
 
+use std::time::Duration;
+
 use cubecl::prelude::Client;
 use tilefeed_core::{Device, DeviceKind, Geometry, Matmul, OutOfMemory, Problem};
 use tilefeed_host::{Coverage, HostMatrix, Reference, Tolerance};
@@ -129,7 +131,7 @@ impl Workload {
         buffers.out = HostMatrix::poisoned(inputs.out.geometry.clone(), 0).upload(client);
         // The contender may be on another stream than the uploads.
         cubecl::future::block_on(client.sync()).map_err(Failure::failed)?;
-        let run = contender.run(client, &[&buffers], Pace::Kernels);
+        let run = contender.run(client, &[&buffers], Pace::Kernels, Duration::ZERO);
         run.inspect_err(|failure| self.recover_from(failure))?;
         let out = buffers.out.download(client).map_err(Failure::failed);
         let out = out.inspect_err(|failure| self.recover_from(failure))?;
@@ -154,11 +156,12 @@ impl Workload {
         contender: &mut Contender,
         launches: u32,
         pace: Pace,
+        queueing: Duration,
     ) -> Result<Sample, Failure> {
         let sets = self.sets.iter().cycle().skip(self.next);
         let sets: Vec<_> = sets.take(launches as usize).collect();
         self.next = (self.next + sets.len()) % self.sets.len();
-        let run = contender.run(&self.client, &sets, pace);
+        let run = contender.run(&self.client, &sets, pace, queueing);
         run.inspect_err(|failure| self.recover_from(failure))
     }
 

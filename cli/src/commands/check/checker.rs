@@ -29,7 +29,12 @@ impl Service for Checker<'_> {
 }
 
 /// The outcomes of the first `count` cases, in order. One that hangs or crashes has failed.
-pub fn outcomes(workers: &mut [Worker<Checker>], count: usize) -> Vec<Outcome> {
+/// `failed` hears of each failure at once, by its index.
+pub fn outcomes(
+    workers: &mut [Worker<Checker>],
+    count: usize,
+    failed: impl Fn(usize, &str) + Sync,
+) -> Vec<Outcome> {
     let next = AtomicUsize::new(0);
     let mut outcomes = worker::each(workers, |_, worker| {
         let starts = std::iter::repeat_with(|| next.fetch_add(RUN, Ordering::Relaxed));
@@ -39,7 +44,8 @@ pub fn outcomes(workers: &mut [Worker<Checker>], count: usize) -> Vec<Outcome> {
         let check = |index| {
             let reply = worker.ask(index, |()| ());
             let outcome = reply.unwrap_or_else(|lost| Outcome::Failed(lost.to_string()));
-            if matches!(outcome, Outcome::Failed(_)) {
+            if let Outcome::Failed(how) = &outcome {
+                failed(index, how);
                 worker.retire();
             }
             (index, outcome)

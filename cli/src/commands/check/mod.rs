@@ -3,6 +3,7 @@
 mod checker;
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde::Serialize;
 use tilefeed::{Config, Plan, Registry, named};
@@ -15,6 +16,9 @@ use crate::args::{DeviceArgs, WorkerArgs};
 use crate::output::{self, outln};
 use crate::target::{DeviceName, Target};
 use crate::{Error, progress, worker};
+
+/// How many failures are told as they happen. One fault tends to fail many cases.
+const EARLY_FAILURES: usize = 10;
 
 /// Run the conformance suite on loading strategies
 ///
@@ -101,8 +105,16 @@ pub fn run(args: Args) -> Result<(), Error> {
     let mut workers = args
         .workers
         .start(&target, most, args.config.as_deref(), checker);
+    // The report comes at the end, which a run that is cut short never reaches.
+    let shown = AtomicUsize::new(0);
+    let failed = |index: usize, how: &str| {
+        if shown.fetch_add(1, Ordering::Relaxed) < EARLY_FAILURES {
+            let headline = how.lines().next().unwrap_or_default();
+            progress::stderr(format_args!("{} failed: {headline}", cases[index].name));
+        }
+    };
     let mut outcomes = progress::during(format_args!("checking {} cases", cases.len()), || {
-        checker::outcomes(&mut workers, cases.len()).into_iter()
+        checker::outcomes(&mut workers, cases.len(), failed).into_iter()
     });
     let report = |(strategy, cases): (_, Vec<Case>)| {
         let outcomes = cases
