@@ -34,7 +34,7 @@ fn with_no_product_the_result_is_beta_times_c() {
 }
 
 #[test]
-fn a_factor_that_the_sums_type_cannot_hold_is_refused() {
+fn a_factor_beyond_f32_is_refused_unless_some_tensor_is_f64() {
     let problem = |dtype, alpha, beta| {
         let Matmul { a, b, out, .. } = Case::new("", [8; 3], dtype, "rr").matmul;
         let matmul = Matmul::new(a, b, out.clone());
@@ -52,6 +52,31 @@ fn a_factor_that_the_sums_type_cannot_hold_is_refused() {
     }
     for value in [0.0, f32::MIN_POSITIVE, f32::MAX, f32::INFINITY] {
         assert!(problem(F16, value.into(), value.into()).is_ok());
+    }
+}
+
+#[test]
+fn f64_terms_keep_their_range_beside_narrower_operands() {
+    let [tiny, huge] = [-200, 200].map(|exponent| 2f64.powi(exponent));
+    // alpha, beta, what C holds, the output's type, and the result for operands of ones.
+    let table = [
+        (tiny, 0.0, 0.0, F64, 256.0 * tiny),
+        (huge, 1.0, huge, F64, 257.0 * huge),
+        (1.0, tiny, huge, F16, 257.0),
+    ];
+    for (alpha, beta, c, out, result) in table {
+        for (split_k, bulk_store) in [(1, false), (2, false), (1, out == F16)] {
+            let case = Case::new("", [8, 8, 256], F16, "rc")
+                .with(|it| it.out.dtype = out)
+                .pin(|pins| (pins.split_k, pins.bulk_store) = (Some(split_k), Some(bulk_store)));
+            let tensors = case.matmul.map(|geometry| all(geometry, 1.0));
+            let c = all(&Geometry::row_major(&[8, 8], F64), c).matrix();
+            let matmul = tensors.map(DeviceMatrix::matrix).alpha(alpha).beta(beta, c);
+            (case.registry(&registry()))
+                .launch(&Model::H100.client(), &matmul)
+                .unwrap();
+            assert_holds(&tensors.out, result);
+        }
     }
 }
 

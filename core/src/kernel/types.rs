@@ -10,6 +10,8 @@ pub type Elem = DynamicScalar<marker::Elem>;
 pub type Width = DynamicSize<marker::Elem>;
 /// The type of the sums.
 pub type Acc = DynamicScalar<marker::Acc>;
+/// The type in which alpha, C and the bias are applied.
+pub type Term = DynamicScalar<marker::Term>;
 /// The stored type of the operand whose strategy is being expanded.
 pub type Stored = DynamicScalar<marker::Stored>;
 /// Elements in one read of that operand.
@@ -26,6 +28,7 @@ pub type Bias = DynamicScalar<marker::Bias>;
 mod marker {
     pub struct Elem;
     pub struct Acc;
+    pub struct Term;
     pub struct Stored;
     pub struct Out;
     pub struct Addend;
@@ -37,6 +40,7 @@ mod marker {
 pub struct Types {
     elem: DType,
     width: u32,
+    term: DType,
     out: DType,
     out_width: u32,
     addend: DType,
@@ -51,6 +55,7 @@ impl Types {
         Self {
             elem: problem.dtype,
             width,
+            term: problem.epilogue_dtype(),
             out,
             out_width,
             addend,
@@ -62,6 +67,7 @@ impl Types {
         scope.register_type::<Elem>(self.elem.into());
         scope.register_size::<Width>(self.width as usize);
         scope.register_type::<Acc>(self.elem.accumulator().into());
+        scope.register_type::<Term>(self.term.into());
         scope.register_type::<Out>(self.out.into());
         scope.register_size::<OutWidth>(self.out_width as usize);
         scope.register_type::<Addend>(self.addend.into());

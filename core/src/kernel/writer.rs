@@ -7,7 +7,7 @@ use super::addressing::{Addressing, AddressingLaunch, Scalars, ScalarsLaunch, bu
 use super::bulk_store::{BulkTarget, BulkTargetLaunch};
 use super::entry::Output;
 use super::labels::here;
-use super::types::{Acc, Addend, Bias, Out, OutWidth};
+use super::types::{Acc, Addend, Bias, Out, OutWidth, Term};
 use crate::{Matmul, Problem, StageLayout};
 
 /// The output, and all that is added on the way to it.
@@ -51,7 +51,7 @@ impl WriterLaunch {
         shape: WriteShape,
         panel: Option<StageLayout>,
     ) -> Self {
-        let scalar = |value: f64| InputScalar::new(value, problem.dtype.accumulator());
+        let scalar = |value: f64| InputScalar::new(value, problem.epilogue_dtype());
         // A bulk store never touches `out`, so there C can be an argument of its own.
         let in_place = problem.in_place && panel.is_none();
         let c = problem
@@ -106,8 +106,8 @@ impl Writer {
                         self.terms
                             .apply(sums[(part * width + i) as usize], batch, row, first + i);
                     if comptime!(self.terms.in_place) {
-                        value += self.terms.beta.get::<Acc>()
-                            * Acc::cast_from(vector.extract(i as usize));
+                        value += self.terms.beta.get::<Term>()
+                            * Term::cast_from(vector.extract(i as usize));
                     }
                     vector.insert(i as usize, Out::cast_from(value));
                 }
@@ -119,12 +119,8 @@ impl Writer {
     /// The value of one element, for a caller that stores it another way. Over the edge, it is
     /// meaningless.
     pub fn value(&self, batch: &Sequence<u32>, row: u32, column: u32, sum: Acc) -> Acc {
-        self.terms.apply(
-            sum,
-            batch,
-            row.min(self.rows - 1),
-            column.min(self.columns - 1),
-        )
+        let (row, column) = (row.min(self.rows - 1), column.min(self.columns - 1));
+        Acc::cast_from(self.terms.apply(sum, batch, row, column))
     }
 
     fn contains(&self, row: u32, column: u32) -> bool {
@@ -135,16 +131,16 @@ impl Writer {
 
 #[cube]
 impl Terms {
-    fn apply(&self, sum: Acc, batch: &Sequence<u32>, row: u32, column: u32) -> Acc {
-        let mut value = self.alpha.get::<Acc>() * sum;
+    fn apply(&self, sum: Acc, batch: &Sequence<u32>, row: u32, column: u32) -> Term {
+        let mut value = self.alpha.get::<Term>() * Term::cast_from(sum);
         #[comptime]
         if let ComptimeOption::Some(c) = &self.c {
-            value += self.beta.get::<Acc>()
-                * Acc::cast_from(c.data[c.addressing.element(batch, row, column)]);
+            value += self.beta.get::<Term>()
+                * Term::cast_from(c.data[c.addressing.element(batch, row, column)]);
         }
         #[comptime]
         if let ComptimeOption::Some(bias) = &self.bias {
-            value += Acc::cast_from(bias.data[bias.addressing.element(batch, row, column)]);
+            value += Term::cast_from(bias.data[bias.addressing.element(batch, row, column)]);
         }
         value
     }

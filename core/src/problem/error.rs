@@ -52,7 +52,7 @@ pub enum Error {
     #[error("beta is not zero, but there is no C")]
     MissingC,
     #[error(
-        "{name} is {value}, but is applied in f32, which holds magnitudes from 1.2e-38 to 3.4e38; multiply in f64, or scale a tensor instead"
+        "{name} is {value}, but is applied in f32, which holds magnitudes from 1.2e-38 to 3.4e38; use an f64 output, or scale a tensor instead"
     )]
     Factor { name: &'static str, value: String },
     #[error("the matrix cannot be read as tiles: {0}")]

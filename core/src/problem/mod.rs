@@ -95,10 +95,6 @@ impl Problem {
             }
         }
 
-        let dtype = common_dtype(matmul);
-        check_factor("alpha", matmul.alpha, dtype.accumulator())?;
-        check_factor("beta", matmul.beta, dtype.accumulator())?;
-
         let (a_shape, b_shape) = ([batch, &[m, k]].concat(), [batch, &[k, n]].concat());
         let optional = |name, tensor: Option<&Geometry>, shape: &[usize]| {
             tensor
@@ -111,7 +107,7 @@ impl Problem {
             n: n as u32,
             k: k as u32,
             batches: batches as u32,
-            dtype,
+            dtype: common_dtype(matmul),
             a: View::new("A", &matmul.a, &a_shape)?,
             b: View::new("B", &matmul.b, &b_shape)?,
             out: View::new("the output", out, &shape)?,
@@ -122,6 +118,8 @@ impl Problem {
             in_place,
             span,
         };
+        check_factor("alpha", matmul.alpha, problem.epilogue_dtype())?;
+        check_factor("beta", matmul.beta, problem.epilogue_dtype())?;
         problem.simplify_batches();
         Ok(problem)
     }
@@ -129,6 +127,15 @@ impl Problem {
     /// Whether the output has no elements.
     pub fn is_empty(&self) -> bool {
         self.m == 0 || self.n == 0 || self.batches == 0
+    }
+
+    /// The type in which alpha, C and the bias are applied: f64 if any tensor is, as f32 might not
+    /// hold its values.
+    pub(crate) fn epilogue_dtype(&self) -> DType {
+        match self.views().any(|view| view.dtype == DType::F64) {
+            true => DType::F64,
+            false => DType::F32,
+        }
     }
 
     /// A, B, the output, and whichever other tensors there are.
@@ -234,9 +241,9 @@ fn check_each(matmul: &Matmul<Geometry>) -> Result<usize, Error> {
     Ok(longest)
 }
 
-/// Factors are applied in the type of the sums, where one out of range would become zero or infinite.
-fn check_factor(name: &'static str, value: f64, sums: DType) -> Result<(), Error> {
-    let is_held = sums == DType::F64 || (value as f32).is_normal();
+/// A factor beyond the range of the type that it is applied in would become zero or infinite.
+fn check_factor(name: &'static str, value: f64, dtype: DType) -> Result<(), Error> {
+    let is_held = dtype == DType::F64 || (value as f32).is_normal();
     if is_held || value == 0.0 || !value.is_finite() {
         return Ok(());
     }
