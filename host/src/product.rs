@@ -1,5 +1,7 @@
 //! Elements of a product, in f64.
 
+use std::borrow::Cow;
+
 use rayon::prelude::*;
 use tilefeed_core::{DType, Matmul};
 
@@ -10,7 +12,7 @@ use crate::element::round;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sum {
     pub value: f64,
-    /// The sum of the products' magnitudes.
+    /// The sum of the products' magnitudes, which TF32's error scales with.
     pub magnitude: f64,
     /// No partial sum is larger.
     pub reach: f64,
@@ -48,11 +50,13 @@ pub fn products(
         .par_iter()
         .map(|&column| b.line(column, k, dtype))
         .collect();
+    let b_sizes: Vec<_> = b_columns.iter().map(|it| tf32_sizes(it, dtype)).collect();
     let mut sums = vec![Sum::default(); rows.len() * columns.len()];
     sums.par_chunks_mut(BLOCK * columns.len())
         .zip(rows.par_chunks(BLOCK))
         .for_each(|(sums, rows)| {
             let a_rows: Vec<_> = rows.iter().map(|&row| a.line(row, k, dtype)).collect();
+            let a_sizes: Vec<_> = a_rows.iter().map(|it| tf32_sizes(it, dtype)).collect();
             let mut index = [batch, &[0, 0]].concat();
             for (j, b_column) in b_columns.iter().enumerate() {
                 for (i, a_row) in a_rows.iter().enumerate() {
@@ -62,15 +66,32 @@ pub fn products(
                     };
                     let c = matmul.beta * term(matmul.c.filter(|_| matmul.beta != 0.0));
                     let (bias, dot) = (term(matmul.bias), dot(a_row, b_column));
+                    let magnitude = match (&a_sizes[i], &b_sizes[j]) {
+                        (Cow::Borrowed(_), Cow::Borrowed(_)) => dot.magnitude,
+                        (a, b) => block(a, b).1,
+                    };
                     sums[i * columns.len() + j] = Sum {
                         value: alpha * dot.value + c + bias,
-                        magnitude: alpha.abs() * dot.magnitude,
+                        magnitude: alpha.abs() * magnitude,
                         reach: alpha.abs() * dot.reach + c.abs() + bias.abs(),
                     };
                 }
             }
         });
     sums
+}
+
+/// A line with each subnormal f32 raised to the least normal one: TF32 may be as far off for either.
+fn tf32_sizes(line: &[f64], dtype: DType) -> Cow<'_, [f64]> {
+    let is_subnormal = |value: f64| dtype == DType::F32 && (value as f32).is_subnormal();
+    let size = |&value: &f64| match is_subnormal(value) {
+        true => f32::MIN_POSITIVE.into(),
+        false => value,
+    };
+    match line.iter().copied().any(is_subnormal) {
+        true => line.iter().map(size).collect(),
+        false => line.into(),
+    }
 }
 
 /// One batch of an operand, as A's rows or B's columns.

@@ -263,6 +263,15 @@ mod tests {
     }
 
     #[test]
+    fn tf32_may_lose_a_subnormal_but_exact_f32_may_not() {
+        let [a, b, zero] = [3e-42, 1e30, 0.0].map(|value| matrix(&[1, 1], &[value]));
+        let reference = Reference::new(&Matmul::new(&a, &b, &zero), Coverage::All).unwrap();
+        let wrong = |out, tf32| reference.check(out, Tolerance::Rounding { tf32 }).wrong;
+        assert_eq!((wrong(&zero, true), wrong(&zero, false)), (0, 1));
+        assert_eq!(wrong(&matrix(&[1, 1], &[1e-10]), true), 1);
+    }
+
+    #[test]
     fn a_long_sum_that_lost_its_end_fails() {
         const K: usize = 200_000;
         let [a, b] = [[1, K], [K, 1]].map(|shape| {
