@@ -7,6 +7,8 @@ mod devices;
 mod disk;
 mod explain;
 mod large_files;
+#[cfg(target_os = "linux")]
+mod launches;
 mod memory;
 mod model;
 mod plugins;
