@@ -177,8 +177,8 @@ impl Case {
                 Ok(()) => Outcome::Passed(plan),
                 Err(how) => Outcome::Failed(format!("under {plan}: {how}")),
             },
-            Err(error @ tilefeed::Error::Tensors(_)) => Outcome::Failed(error.to_string()),
-            Err(error) => Outcome::Declined(error.to_string()),
+            Err(error @ tilefeed::Error::NoPlan(_)) => Outcome::Declined(error.to_string()),
+            Err(error) => Outcome::Failed(error.to_string()),
         }
     }
 

@@ -36,11 +36,12 @@ fn assert_holds(client: &Client, matrix: &DeviceMatrix, value: f64) {
 }
 
 /// Each takes several rounds, as CUDA's streams wait for each other only in the first.
-pub const SCENES: [fn(&Client); 4] = [
+pub const SCENES: [fn(&Client); 5] = [
     owner_reads_what_a_worker_wrote,
     third_thread_reads_and_multiplies_what_a_worker_wrote,
     worker_sees_each_new_input,
     owner_overwrites_an_input_behind_a_worker,
+    client_with_a_stream_of_its_own_sees_each_new_input,
 ];
 
 fn owner_reads_what_a_worker_wrote(client: &Client) {
@@ -86,6 +87,18 @@ fn owner_overwrites_an_input_behind_a_worker(client: &Client) {
         a.overwrite(client, &all(round + 1.0));
         assert_holds(client, &a, round + 1.0);
         worker.run(|| assert_holds(client, &out, 8.0 * round * round));
+    }
+}
+
+fn client_with_a_stream_of_its_own_sees_each_new_input(client: &Client) {
+    let (mut apart, a) = (client.clone(), all(0.0).upload(client));
+    // SAFETY: it is a new stream, and the launch is to order it against this thread's.
+    unsafe { apart.set_stream(StreamId::allocate()) };
+    let out = all(0.0).upload(&apart);
+    for round in [1.0, 2.0, 3.0] {
+        a.overwrite(client, &all(round));
+        multiply(&apart, [&a, &a, &out]);
+        assert_holds(&apart, &out, 8.0 * round * round);
     }
 }
 

@@ -15,7 +15,8 @@ const SKIPS_A_TASK: u8 = 0;
 const SHIFTS_A_ROW: u8 = 1;
 const DOES_NOT_COMPILE: u8 = 2;
 const DECLINES_ALL: u8 = 3;
-const NONE: u8 = 4;
+const NEEDS_HOPPER: u8 = 4;
+const NONE: u8 = 5;
 
 #[derive(Default)]
 struct Faulty<const FAULT: u8>;
@@ -24,9 +25,11 @@ register_strategy!(Faulty<SKIPS_A_TASK>);
 register_strategy!(Faulty<SHIFTS_A_ROW>);
 register_strategy!(Faulty<DOES_NOT_COMPILE>);
 register_strategy!(Faulty<DECLINES_ALL>);
+register_strategy!(Faulty<NEEDS_HOPPER>);
 
 impl<const FAULT: u8> PartialLoadingStrategy for Faulty<FAULT> {
-    const NAME: &'static str = ["skips", "shifts", "broken", "declines"][FAULT as usize];
+    const NAME: &'static str =
+        ["skips", "shifts", "broken", "declines", "unportable"][FAULT as usize];
     const SIGNAL: Signal = Signal::Stores;
     type Job = FaultyJob;
 
@@ -81,6 +84,9 @@ impl LoadingJob for FaultyJob {
         let (row, column) = self.sweep.piece(task);
         if fault == DOES_NOT_COMPILE {
             gpu_asm!("no.such.instruction;");
+        }
+        if fault == NEEDS_HOPPER {
+            sync_async_proxy_shared();
         }
         let shift = comptime!(u32::from(
             fault == SHIFTS_A_ROW && cursor.load.side == Side::A
@@ -170,6 +176,25 @@ fn a_kernel_that_does_not_compile_fails_the_read_and_spares_the_inputs() {
             a.download(&client).is_ok() && b.download(&client).is_ok(),
             "{partner}"
         );
+    }
+}
+
+#[test]
+#[ignore = "needs a Vulkan driver"]
+fn a_kernel_that_makes_the_compiler_panic_is_an_error_at_every_launch() {
+    let adapter = cubecl::Device::wgpu(cubecl::device::WgpuDeviceKind::DefaultDevice);
+    let (client, registry) = (adapter.unwrap().client(), Registry::new().unwrap());
+    let run = |strategy: &'static str| {
+        let case = Case::new("", [8; 3], DType::F32, "rr");
+        (case.pin(|pins| pins.strategy = Some(strategy.into()))).run(&client, &registry)
+    };
+    for _ in 0..2 {
+        let outcome = run("unportable");
+        assert!(
+            matches!(&outcome, Outcome::Failed(how) if how.contains("compiler panicked")),
+            "{outcome:?}"
+        );
+        assert!(matches!(run("sync_strided"), Outcome::Passed(_)));
     }
 }
 

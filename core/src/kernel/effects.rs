@@ -53,8 +53,7 @@ pub fn narrow(scope: &Scope) {
     }
 }
 
-/// Fails the compilation of a kernel with inline PTX in it. CubeCL's other compilers would panic, and
-/// the output of a launch that ends in a panic reads as good.
+/// Fails the compilation of a kernel with inline PTX in it. CubeCL's other compilers would only panic.
 pub fn refuse_ptx(scope: &Scope) {
     let (root, mut found) = (scope.state().entry_func.get_operation(), None);
     visit_all_ops_of_type::<InlineAsmOp, _>(scope.ctx(), &mut found, root, |ctx, found, asm| {

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use cubecl::prelude::*;
 use cubecl::server::CubeDim;
 
+use super::first_launch::{self, Witness};
 use super::types::Types;
 use super::{effects, launch_bounds};
-use crate::Device;
+use crate::{Decline, Device};
 
 /// A struct of kernel arguments that knows its kernel.
 pub trait Program: LaunchArg {
@@ -50,6 +51,7 @@ impl<P: Program> Launch<P> {
             settings,
             device: client.properties_shared(),
             target: client.target_properties_shared(),
+            _witness: None,
         };
         Self {
             entry,
@@ -58,10 +60,19 @@ impl<P: Program> Launch<P> {
         }
     }
 
-    pub fn run(mut self, client: &Client) {
-        if let Some(launcher) = self.arguments.0.take() {
-            launcher.launch(CubeCount::new_1d(self.cubes), self.entry, client);
-        }
+    pub fn run(self, client: &Client) -> Result<(), Decline> {
+        let Self {
+            mut entry,
+            mut arguments,
+            cubes,
+        } = self;
+        let kernel = first_launch::key(client, (&entry.identity, entry.settings.address_type));
+        first_launch::watch(client, kernel, |witness| {
+            entry._witness = witness;
+            if let Some(launcher) = arguments.0.take() {
+                launcher.launch(CubeCount::new_1d(cubes), entry, client);
+            }
+        })
     }
 
     pub fn into_kernel(self) -> Box<dyn CubeKernel> {
@@ -86,6 +97,7 @@ struct Entry<P: Program> {
     settings: KernelSettings,
     device: Arc<DeviceProperties>,
     target: Arc<TargetProperties>,
+    _witness: Option<Witness>,
 }
 
 impl<P: Program> KernelMetadata for Entry<P> {

@@ -102,9 +102,9 @@ impl<'a> Launcher<'a> {
         if problem.k == 0 || memory.alpha == 0.0 {
             // As in BLAS, there is then no product at all: not zero times NaN, nor infinity times zero.
             memory.alpha = 0.0;
-            self.reduce(&memory, None)?.run(client);
+            self.reduce(&memory, None)?.run(client)?;
         } else if split_k == 1 {
-            self.pipeline(problem, &memory)?.run(client);
+            self.pipeline(problem, &memory)?.run(client)?;
         } else {
             let parts = split(problem, split_k);
             let bytes = elements(problem) * split_k as usize * parts.out.dtype.size() as usize;
@@ -114,8 +114,8 @@ impl<'a> Launcher<'a> {
                 alpha: 1.0,
                 ..memory.clone()
             };
-            self.pipeline(&parts, &first)?.run(client);
-            self.reduce(&memory, Some(partial_sums))?.run(client);
+            self.pipeline(&parts, &first)?.run(client)?;
+            self.reduce(&memory, Some(partial_sums))?.run(client)?;
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ mod divisor;
 mod effects;
 mod entry;
 mod feed;
+mod first_launch;
 pub mod labels;
 mod launch;
 mod launch_bounds;

@@ -13,19 +13,22 @@ use crate::Matmul;
 /// Runs `launch` as though it were queued on the stream of every tensor. If those are all this
 /// thread's, that is all it does.
 pub fn in_order<T>(client: &Client, matmul: &Matmul, launch: impl FnOnce() -> T) -> T {
-    let own = StreamId::current();
+    let streams = || matmul.tensors().map(|tensor| tensor.stream());
+    if streams().all(|stream| stream == StreamId::current()) {
+        return launch();
+    }
+    // A stream that records a graph runs nothing, and a wait would spoil the recording.
+    if client.is_capturing() {
+        return launch();
+    }
+    // A client can be set to another stream than its thread's, which only its buffers show.
+    let own = client.empty(4).stream;
     let mut others = Vec::new();
-    for stream in matmul.tensors().map(|tensor| tensor.stream()) {
-        if stream != own && !others.contains(&stream) {
+    for stream in streams().filter(|&stream| stream != own) {
+        if !others.contains(&stream) && !on(client, stream).is_capturing() {
             others.push(stream);
         }
     }
-    // A stream that records a graph runs nothing, and a wait would spoil the recording.
-    let is_recording = |stream: StreamId| stream.executes(|| client.is_capturing());
-    if others.is_empty() || is_recording(own) {
-        return launch();
-    }
-    others.retain(|&other| !is_recording(other));
 
     others.iter().for_each(|&other| wait(client, own, other));
     let launched = launch();
@@ -43,6 +46,13 @@ pub fn in_order<T>(client: &Client, matmul: &Matmul, launch: impl FnOnce() -> T)
 /// Holds `waiter` back until what is now queued on `stream` is done; the host goes on. CubeCL has no
 /// events, but a stream does wait for the one that has just allocated a buffer.
 fn wait(client: &Client, waiter: StreamId, stream: StreamId) {
-    let token = stream.executes(|| client.empty(4));
-    waiter.executes(|| client.write(&token, Bytes::from_bytes_vec(vec![0; 4])));
+    let token = on(client, stream).empty(4);
+    on(client, waiter).write(&token, Bytes::from_bytes_vec(vec![0; 4]));
+}
+
+fn on(client: &Client, stream: StreamId) -> Client {
+    let mut client = client.clone();
+    // SAFETY: it is used for a token of its own alone, so it can disorder no other work.
+    unsafe { client.set_stream(stream) };
+    client
 }
