@@ -199,7 +199,7 @@ impl Case {
             Data::Uniform(_) => Tolerance::Rounding { tf32: plan.tf32 },
             _ => Tolerance::Exact,
         };
-        let verdict = reference.check(&out, tolerance);
+        let verdict = reference.on(client).check(&out, tolerance);
         if verdict.wrong > 0 {
             return Err(verdict.to_string());
         }

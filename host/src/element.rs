@@ -24,13 +24,25 @@ pub fn encode(dtype: DType, value: f64, bytes: &mut [u8]) {
     match dtype {
         DType::F64 => bytes[..8].copy_from_slice(&value.to_le_bytes()),
         DType::F32 => bytes[..4].copy_from_slice(&(value as f32).to_le_bytes()),
-        DType::F16 => bytes[..2].copy_from_slice(&f16::from_f32(value as f32).to_le_bytes()),
-        DType::BF16 => bytes[..2].copy_from_slice(&bf16::from_f32(value as f32).to_le_bytes()),
+        DType::F16 => bytes[..2].copy_from_slice(&f16::from_f32(to_odd(value)).to_le_bytes()),
+        DType::BF16 => bytes[..2].copy_from_slice(&bf16::from_f32(to_odd(value)).to_le_bytes()),
         DType::I8 => bytes[0] = value.round_ties_even() as i8 as u8,
     }
 }
 
-/// `value` rounded to `dtype`; to the 16-bit types by way of f32, as a kernel's sums are.
+/// `value` as an f32 whose last bit is set if any were lost. That cannot make a tie of what was none,
+/// so rounding it to a narrower type is rounding `value` once. `half`'s own `from_f64` rounds twice.
+#[inline]
+fn to_odd(value: f64) -> f32 {
+    let nearest = value as f32;
+    if f64::from(nearest) == value || value.is_nan() {
+        return nearest;
+    }
+    let toward_zero = nearest.to_bits() - u32::from(f64::from(nearest).abs() > value.abs());
+    f32::from_bits(toward_zero | 1)
+}
+
+/// The nearest number of `dtype`; of two that are as near, the even one.
 #[inline]
 pub fn round(dtype: DType, value: f64) -> f64 {
     let mut bytes = [0; 8];
@@ -48,4 +60,29 @@ pub(crate) fn rounding_error(dtype: DType) -> (f64, f64) {
         DType::I8 => (7, 0),
     };
     (2f64.powi(-bits), 2f64.powi(least_exponent))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn beside_every_tie_of_a_16_bit_type_the_nearer_number_wins() {
+        for (dtype, infinity) in [(DType::F16, 0x7C00u16), (DType::BF16, 0x7F80)] {
+            let number = |bits: u16| decode(dtype, &bits.to_le_bytes());
+            for bits in 0..infinity {
+                let (below, above) = (number(bits), number(bits + 1));
+                let gap = match above.is_finite() {
+                    true => above - below,
+                    false => below - number(bits - 1),
+                };
+                let (tie, even) = (below + gap / 2.0, number(bits + bits % 2));
+                let rounded = [tie.next_down(), tie, -tie.next_up()].map(|it| round(dtype, it));
+                assert_eq!(rounded, [below, even, -above]);
+            }
+            let extremes = [1e300, -1e-300].map(|value| round(dtype, value));
+            assert_eq!(extremes, [f64::INFINITY, 0.0]);
+            assert!(round(dtype, f64::NAN).is_nan());
+        }
+    }
 }

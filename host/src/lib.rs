@@ -1,10 +1,16 @@
 //! Matrices in host memory, and the f64 reference that tilefeed's results are checked against.
 
 mod element;
+mod integers;
 mod matrix;
+mod norm;
 mod product;
 mod reference;
+mod verdict;
 
 pub use element::{decode, encode, round};
+pub use integers::integer_matmul;
 pub use matrix::{DeviceMatrix, HostMatrix, LengthError, ReadError};
-pub use reference::{Coverage, Mismatch, Reference, Tolerance, Verdict};
+pub use norm::Norm;
+pub use reference::{Coverage, Reference, Tolerance};
+pub use verdict::{Mismatch, Verdict};

@@ -84,7 +84,7 @@ impl HostMatrix {
         Self::poisoned(geometry, 0).filled(|| random.random_range(-reach..reach))
     }
 
-    /// Integers from -2 to 2, whose products sum exactly in f32 for K up to 2^22.
+    /// Integers from -2 to 2. For a long K, see [`integer_matmul`](crate::integer_matmul).
     pub fn integers(geometry: Geometry, seed: u64) -> Self {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
         Self::poisoned(geometry, 0).filled(|| random.random_range(-2..=2).into())
@@ -99,14 +99,36 @@ impl HostMatrix {
         self
     }
 
+    /// Has `fill` make the matrix; or its transpose, as the flag then says, if it is column-major.
+    /// Filled by rows, every element of a large one would miss the cache.
+    pub fn in_memory_order(geometry: Geometry, fill: impl FnOnce(Geometry, bool) -> Self) -> Self {
+        match geometry.strides[..] {
+            [.., 1, pitch] if pitch > 1 => fill(geometry.transposed(), true).transposed(),
+            _ => fill(geometry, false),
+        }
+    }
+
+    /// Each element from its row, counted through all batches, and its column.
+    pub(crate) fn from_fn(geometry: Geometry, element: impl Fn(usize, usize) -> f64) -> Self {
+        Self::in_memory_order(geometry, |stored, is_transposed| {
+            let &[lines, length] = stored.shape.last_chunk().unwrap_or(&[1, 1]);
+            let mut places = (0..).flat_map(|line| (0..length).map(move |along| (line, along)));
+            Self::poisoned(stored, 0).filled(|| match places.next().unwrap_or_default() {
+                (line, along) if is_transposed => {
+                    element(line / lines * length + along, line % lines)
+                }
+                (line, along) => element(line, along),
+            })
+        })
+    }
+
     /// The same values, in another geometry of the same shape.
     fn relaid(&self, geometry: Geometry) -> Self {
         let mut relaid = Self::poisoned(geometry, 0);
         let (from, to) = (&self.geometry, &relaid.geometry);
-        let (from_columns, to_columns) = (column_offsets(from), column_offsets(to));
         each_row(&from.shape, |index| {
             let (source, target) = (byte_offset(from, index), byte_offset(to, index));
-            for (read, write) in from_columns.iter().zip(&to_columns) {
+            for (read, write) in column_offsets(from).zip(column_offsets(to)) {
                 let value = decode(from.dtype, &self.bytes[source + read..]);
                 encode(to.dtype, value, &mut relaid.bytes[target + write..]);
             }
@@ -228,22 +250,16 @@ fn byte_offset(geometry: &Geometry, index: &[usize]) -> usize {
 }
 
 /// Bytes from the start of a row to each of its elements.
-fn column_offsets(geometry: &Geometry) -> Vec<usize> {
-    let mut index = vec![0; geometry.shape.len()];
-    let columns = if geometry.shape.contains(&0) {
-        0
-    } else {
-        geometry.shape.last().copied().unwrap_or(1)
-    };
-    let offset = |column| {
-        index
-            .iter_mut()
-            .rev()
-            .take(1)
-            .for_each(|last| *last = column);
-        geometry.position(&index) * geometry.dtype.size() as usize
-    };
-    (0..columns).map(offset).collect()
+fn column_offsets(geometry: &Geometry) -> impl Iterator<Item = usize> + use<> {
+    let size = geometry.dtype.size() as usize;
+    let [columns, stride] =
+        [&geometry.shape, &geometry.strides].map(|dims| dims.last().copied().unwrap_or(1));
+    let (side, beside) =
+        (geometry.tiles).map_or((columns.max(1), 0), |it| (it.shape[1], it.strides[1]));
+    (0..columns.div_ceil(side)).flat_map(move |tile| {
+        let width = side.min(columns - tile * side);
+        (0..width).map(move |column| (tile * beside + column * stride) * size)
+    })
 }
 
 /// Visits the index of each row's first element, in order.
@@ -267,9 +283,8 @@ pub(crate) fn unravel(mut flat: usize, extents: &[usize], index: &mut [usize]) {
 }
 
 fn each_byte_offset(geometry: &Geometry, visit: &mut dyn FnMut(usize)) {
-    let columns = column_offsets(geometry);
     each_row(&geometry.shape, |index| {
         let row = byte_offset(geometry, index);
-        columns.iter().for_each(|column| visit(row + column));
+        column_offsets(geometry).for_each(|column| visit(row + column));
     });
 }

@@ -18,16 +18,18 @@ pub struct Sum {
     pub reach: f64,
 }
 
-/// The elements of one batch where `rows` and `columns` meet.
+/// Rows that share each column of B while it is in cache.
+pub const ROWS_AT_ONCE: usize = 8;
+
+/// Sets `sums` to the elements of one batch where `rows` and `columns` meet.
 pub fn products(
     matmul: &Matmul<&HostMatrix>,
     batch: &[usize],
     [rows, columns]: [&[usize]; 2],
     k: usize,
     dtype: DType,
-) -> Vec<Sum> {
-    /// Rows that share each column of B while it is in cache.
-    const BLOCK: usize = 8;
+    sums: &mut [Sum],
+) {
     // As in BLAS, there is no product at all if either is zero.
     let (alpha, k) = if matmul.alpha == 0.0 || k == 0 {
         (0.0, 0)
@@ -51,9 +53,8 @@ pub fn products(
         .map(|&column| b.line(column, k, dtype))
         .collect();
     let b_sizes: Vec<_> = b_columns.iter().map(|it| tf32_sizes(it, dtype)).collect();
-    let mut sums = vec![Sum::default(); rows.len() * columns.len()];
-    sums.par_chunks_mut(BLOCK * columns.len())
-        .zip(rows.par_chunks(BLOCK))
+    sums.par_chunks_mut(ROWS_AT_ONCE * columns.len())
+        .zip(rows.par_chunks(ROWS_AT_ONCE))
         .for_each(|(sums, rows)| {
             let a_rows: Vec<_> = rows.iter().map(|&row| a.line(row, k, dtype)).collect();
             let a_sizes: Vec<_> = a_rows.iter().map(|it| tf32_sizes(it, dtype)).collect();
@@ -78,7 +79,6 @@ pub fn products(
                 }
             }
         });
-    sums
 }
 
 /// A line with each subnormal f32 raised to the least normal one: TF32 may be as far off for either.
@@ -120,7 +120,7 @@ impl Lines<'_> {
                     broadcast(scale, &index)
                 };
             // An operand that overflows is no rounding error, and must not excuse the result.
-            Some(round(dtype, scaled))
+            Some(round(dtype, round(dtype.accumulator(), scaled)))
                 .filter(|rounded| rounded.is_finite())
                 .unwrap_or(scaled)
         };

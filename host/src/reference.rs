@@ -1,14 +1,13 @@
 //! How far from the exact product a right result can be.
 
-use std::fmt;
-
+use cubecl::prelude::Client;
 use rayon::prelude::*;
-use tilefeed_core::{Error, Matmul};
+use tilefeed_core::{DType, Error, Geometry, Matmul};
 
-use crate::HostMatrix;
 use crate::element::{round, rounding_error};
 use crate::matrix::unravel;
-use crate::product::{Sum, products};
+use crate::product::{ROWS_AT_ONCE, Sum, products};
+use crate::{HostMatrix, Mismatch, Norm, Verdict};
 
 /// Which elements of the output are checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,13 +19,25 @@ pub enum Coverage {
     Grid(usize),
 }
 
+impl Coverage {
+    /// The most rows or columns, and the most batches.
+    fn extents(self) -> (usize, usize) {
+        match self {
+            Self::All => (usize::MAX, usize::MAX),
+            Self::Grid(side) => (side, 3),
+        }
+    }
+}
+
 /// How close to the reference a result has to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tolerance {
-    /// It is the reference, rounded. For data whose sums are exact, such as small integers.
+    /// It is the reference, rounded. For data whose sums are exact, such as that of
+    /// [`integer_matmul`](crate::integer_matmul).
     Exact,
     /// Within what rounding can explain: `2 u (K + 4) R`, plus `2^-9 |alpha| |A| |B|` under TF32,
-    /// plus one rounding to the output's type.
+    /// plus one rounding to the output's type: to nearest, unless [the device](Reference::on) may
+    /// do otherwise.
     ///
     /// `u` is the unit roundoff of the sums' type, doubled because tensor cores truncate. `R` is at
     /// least as large as any sum over a run of K, times `|alpha|`, plus `|beta C| + |bias|`. On
@@ -48,62 +59,10 @@ pub struct Reference {
     elements: Vec<Sum>,
     /// The error of the sums, for each unit of reach; and what underflow can add.
     summing_error: (f64, f64),
-}
-
-/// How a result compares with the reference.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Verdict {
-    /// How many elements were compared.
-    pub checked: usize,
-    /// How many were out of tolerance.
-    pub wrong: usize,
-    /// The first of those.
-    pub first_wrong: Option<Mismatch>,
-    /// The largest difference between finite values.
-    pub max_error: f64,
-    /// The norm of those differences over the norm of the reference.
-    pub relative_error: f64,
-    /// The largest share of its own bound that any element's error takes up.
-    pub share_of_bound: f64,
-}
-
-/// One element that is out of tolerance.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Mismatch {
-    /// Where it is.
-    pub index: Vec<usize>,
-    /// What it is.
-    pub found: f64,
-    /// What it should be.
-    pub expected: f64,
-}
-
-impl fmt::Display for Verdict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            checked,
-            wrong,
-            max_error,
-            relative_error,
-            ..
-        } = self;
-        match &self.first_wrong {
-            Some(Mismatch {
-                index,
-                found,
-                expected,
-            }) => {
-                write!(
-                    f,
-                    "{wrong} of {checked} elements are wrong; {index:?} is {found}, not {expected}"
-                )
-            }
-            None => write!(
-                f,
-                "{checked} elements are right; largest error {max_error:.3e}, relative {relative_error:.3e}"
-            ),
-        }
-    }
+    k: usize,
+    accumulator: DType,
+    /// Whether a sum may become either of its neighbours in a narrower output.
+    may_truncate: bool,
 }
 
 impl Reference {
@@ -113,10 +72,10 @@ impl Reference {
     pub fn new(matmul: &Matmul<&HostMatrix>, coverage: Coverage) -> Result<Self, Error> {
         let problem = matmul.map(|matrix| matrix.geometry().clone()).problem()?;
         let shape = matmul.out.geometry().shape.clone();
-        let (side, most_batches) = match coverage {
-            _ if problem.is_empty() => (0, 0),
-            Coverage::All => (usize::MAX, usize::MAX),
-            Coverage::Grid(side) => (side, 3),
+        let (side, most_batches) = if problem.is_empty() {
+            (0, 0)
+        } else {
+            coverage.extents()
         };
         let (k, rank) = (problem.k as usize, shape.len() - 2);
         // The problem's M may take in batches.
@@ -124,13 +83,16 @@ impl Reference {
         let (rows, columns) = (spread(m, side), spread(problem.n, side));
         let batches = spread(problem.m / m.max(1) * problem.batches, most_batches);
 
-        let one_batch = |&flat: &usize| {
+        let per_batch = rows.len() * columns.len();
+        let mut elements = vec![Sum::default(); batches.len() * per_batch];
+        let each_batch = elements.par_chunks_mut(per_batch.max(1)).zip(&batches);
+        each_batch.for_each(|(sums, &flat)| {
             let mut batch = vec![0; rank];
             unravel(flat, &shape[..rank], &mut batch);
-            products(matmul, &batch, [&rows, &columns], k, problem.dtype)
-        };
-        let elements = batches.par_iter().flat_map_iter(one_batch).collect();
-        let (roundoff, underflow) = rounding_error(problem.dtype.accumulator());
+            products(matmul, &batch, [&rows, &columns], k, problem.dtype, sums);
+        });
+        let accumulator = problem.dtype.accumulator();
+        let (roundoff, underflow) = rounding_error(accumulator);
         let terms = k as f64 + 4.0;
         let summing_error = (
             2.0 * roundoff * terms,
@@ -143,60 +105,77 @@ impl Reference {
             columns,
             elements,
             summing_error,
+            k,
+            accumulator,
+            may_truncate: false,
         })
+    }
+
+    /// Allows for how this device rounds its output. WGSL and Vulkan leave the direction to the
+    /// driver, while CUDA and the simulator round to nearest.
+    pub fn on(self, client: &Client) -> Self {
+        Self {
+            may_truncate: client.name().starts_with("wgpu"),
+            ..self
+        }
+    }
+
+    /// About how many bytes it takes to compute a reference.
+    pub fn footprint(matmul: &Matmul<Geometry>, coverage: Coverage) -> u64 {
+        let (batch, &[m, n]) = matmul
+            .out
+            .shape
+            .split_last_chunk()
+            .unwrap_or((&[], &[0, 0]));
+        let (side, most_batches) = coverage.extents();
+        let batches = batch
+            .iter()
+            .fold(1, |all: usize, &extent| all.saturating_mul(extent));
+        let k = matmul.a.shape.last().copied().unwrap_or(0);
+        let [m, n, k, batches] =
+            [m.min(side), n.min(side), k, batches.min(most_batches)].map(|it| it as f64);
+        let threads = rayon::current_num_threads() as f64;
+        // Each batch in hand has its B in f64, and each thread a few rows of A.
+        let lines = n * batches.min(threads) + (batches * m).min(threads * ROWS_AT_ONCE as f64);
+        let line = 8.0 * k + size_of::<Vec<f64>>() as f64;
+        (batches * m * n * size_of::<Sum>() as f64 + lines * line + 8.0 * (batches + m + n)) as u64
     }
 
     /// Compares a result, element by element.
     pub fn check(&self, out: &HostMatrix, tolerance: Tolerance) -> Verdict {
         let dtype = out.geometry().dtype;
-        let (roundoff, underflow) = rounding_error(dtype);
-        let rank = self.shape.len() - 2;
         let mut verdict = Verdict {
             checked: self.elements.len(),
             ..Verdict::default()
         };
-        let (mut errors, mut values) = (0.0, 0.0);
-        let mut index = vec![0; rank + 2];
-        for (
-            i,
-            &Sum {
-                value: expected,
-                magnitude,
-                reach,
-            },
-        ) in self.elements.iter().enumerate()
-        {
-            let line = i / self.columns.len();
-            unravel(
-                self.batches[line / self.rows.len()],
-                &self.shape[..rank],
-                &mut index,
-            );
-            index[rank] = self.rows[line % self.rows.len()];
-            index[rank + 1] = self.columns[i % self.columns.len()];
-
-            let found = out.get(&index);
+        let (mut errors, mut values) = (Norm::default(), Norm::default());
+        let mut zeros_would_pass = !self.elements.is_empty();
+        let mut index = vec![0; self.shape.len()];
+        for (position, sum) in self.elements.iter().enumerate() {
+            self.locate(position, &mut index);
+            let (found, expected) = (out.get(&index), sum.value);
             let error = (found - expected).abs();
-            let bound = match tolerance {
-                Tolerance::Exact => 0.0,
-                Tolerance::Rounding { tf32 } => {
-                    let inputs = if tf32 { 2f64.powi(-9) } else { 0.0 };
-                    let sums =
-                        self.summing_error.0 * reach + inputs * magnitude + self.summing_error.1;
-                    sums + roundoff * (expected.abs() + sums) + underflow
-                }
-            };
+            let (unrounded, bound) = self.bounds(sum, dtype, tolerance);
             if error.is_finite() {
-                (errors, values) = (errors + error * error, values + expected * expected);
-                verdict.max_error = verdict.max_error.max(error);
-                verdict.share_of_bound =
-                    verdict
-                        .share_of_bound
-                        .max(if bound > 0.0 { error / bound } else { 0.0 });
+                errors.add(error);
+                values.add(expected);
+                let share = if bound > 0.0 { error / bound } else { 0.0 };
+                verdict.share_of_bound = verdict.share_of_bound.max(share);
             }
-            let is_rounded =
-                found == round(dtype, expected) || (found.is_nan() && expected.is_nan());
-            if !(is_rounded || (error.is_finite() && error <= bound)) {
+            let shows_a_term = bound.is_finite() && bound <= sum.magnitude / self.k as f64;
+            verdict.is_inconclusive |= !shows_a_term;
+            zeros_would_pass &= expected.abs() <= bound;
+
+            // Next to the threshold of overflow, the least error in the sum decides. A sum whose
+            // very sign is in doubt has no such excuse.
+            let farthest = match found.is_infinite() && unrounded < expected.abs() {
+                true => expected + unrounded.copysign(expected),
+                false => expected,
+            };
+            let is_right = (error.is_finite() && error <= bound)
+                || found == round(dtype, farthest)
+                || (found.is_nan() && expected.is_nan());
+            if !is_right {
                 verdict.wrong += 1;
                 verdict.first_wrong.get_or_insert_with(|| Mismatch {
                     index: index.clone(),
@@ -205,12 +184,39 @@ impl Reference {
                 });
             }
         }
-        verdict.relative_error = if values > 0.0 {
-            (errors / values).sqrt()
-        } else {
-            errors.sqrt()
+        Verdict {
+            max_error: errors.largest(),
+            relative_error: errors.relative_to(values),
+            is_inconclusive: verdict.is_inconclusive || zeros_would_pass,
+            ..verdict
+        }
+    }
+
+    /// Sets `index` to where one of the chosen elements lies in the output.
+    fn locate(&self, position: usize, index: &mut [usize]) {
+        let (rank, line) = (self.shape.len() - 2, position / self.columns.len());
+        unravel(
+            self.batches[line / self.rows.len()],
+            &self.shape[..rank],
+            index,
+        );
+        index[rank] = self.rows[line % self.rows.len()];
+        index[rank + 1] = self.columns[position % self.columns.len()];
+    }
+
+    /// How far off an element can be before it is rounded to `dtype`, and after.
+    fn bounds(&self, sum: &Sum, dtype: DType, tolerance: Tolerance) -> (f64, f64) {
+        let Tolerance::Rounding { tf32 } = tolerance else {
+            return (0.0, 0.0);
         };
-        verdict
+        let inputs = if tf32 { sum.magnitude / 512.0 } else { 0.0 };
+        let unrounded = self.summing_error.0 * sum.reach + inputs + self.summing_error.1;
+        let (mut roundoff, underflow) = rounding_error(dtype);
+        if self.may_truncate && dtype.size() < self.accumulator.size() {
+            roundoff *= 2.0;
+        }
+        let rounding = roundoff * (sum.value.abs() + unrounded) + underflow;
+        (unrounded, unrounded + rounding)
     }
 }
 
@@ -225,14 +231,85 @@ fn spread(extent: u32, most: usize) -> Vec<usize> {
 
 #[cfg(test)]
 mod tests {
-    use tilefeed_core::{DType, Geometry};
-
     use super::*;
 
-    fn matrix(shape: &[usize], values: &[f64]) -> HostMatrix {
+    const ROUNDING: Tolerance = Tolerance::Rounding { tf32: false };
+
+    fn typed(dtype: DType, shape: &[usize], values: &[f64]) -> HostMatrix {
         let mut values = values.iter().copied();
-        HostMatrix::poisoned(Geometry::row_major(shape, DType::F32), 0)
-            .filled(|| values.next().unwrap())
+        HostMatrix::poisoned(Geometry::row_major(shape, dtype), 0).filled(|| values.next().unwrap())
+    }
+
+    fn matrix(shape: &[usize], values: &[f64]) -> HostMatrix {
+        typed(DType::F32, shape, values)
+    }
+
+    /// The reference for the sum of `terms`.
+    fn sum_of(dtype: DType, terms: &[f64]) -> Reference {
+        let a = typed(dtype, &[1, terms.len()], terms);
+        let b = typed(dtype, &[terms.len(), 1], &vec![1.0; terms.len()]);
+        let out = typed(dtype, &[1, 1], &[0.0]);
+        Reference::new(&Matmul::new(&a, &b, &out), Coverage::All).unwrap()
+    }
+
+    fn passes_as_f16(reference: &Reference, found: f64) -> bool {
+        let out = typed(DType::F16, &[1, 1], &[found]);
+        reference.check(&out, ROUNDING).wrong == 0
+    }
+
+    #[test]
+    fn a_truncated_output_passes_only_on_a_device_that_may_truncate() {
+        let mut reference = sum_of(DType::F32, &[1024.0, 0.9]);
+        let passing = |reference: &Reference| {
+            [1023.0, 1024.0, 1025.0, 1026.0].map(|found| passes_as_f16(reference, found))
+        };
+        assert_eq!(passing(&reference), [false, false, true, false]);
+        reference.may_truncate = true;
+        assert_eq!(passing(&reference), [false, true, true, false]);
+    }
+
+    #[test]
+    fn a_sum_next_to_the_threshold_of_overflow_may_fall_on_either_side() {
+        for (sum, passing) in [
+            (65519.0, [true, false, false]),
+            (65519.99, [true, true, false]),
+            (65520.01, [true, true, false]),
+            (65600.0, [false, true, false]),
+        ] {
+            for sign in [1.0, -1.0] {
+                let reference = sum_of(DType::F32, &[sign * 65000.0, sign * (sum - 65000.0)]);
+                let found = [65504.0, f64::INFINITY, f64::NEG_INFINITY];
+                assert_eq!(
+                    found.map(|it| passes_as_f16(&reference, sign * it)),
+                    passing
+                );
+            }
+        }
+        let cancelled = sum_of(DType::F32, &[1e30, -1e30]);
+        assert!(!passes_as_f16(&cancelled, f64::INFINITY));
+    }
+
+    #[test]
+    fn the_relative_error_is_right_where_squares_overflow_or_vanish() {
+        for value in [1e-200, 1.0, 1e200, 1e308] {
+            let out = typed(DType::F64, &[1, 1], &[0.75 * value]);
+            let verdict = sum_of(DType::F64, &[value]).check(&out, ROUNDING);
+            assert!((verdict.relative_error - 0.25).abs() < 1e-12, "{verdict}");
+        }
+    }
+
+    #[test]
+    fn a_bound_that_could_hide_a_term_or_pass_zero_is_inconclusive() {
+        let is_inconclusive = |terms: &[f64]| {
+            let out = matrix(&[1, 1], &[terms.iter().sum()]);
+            sum_of(DType::F32, terms)
+                .check(&out, ROUNDING)
+                .is_inconclusive
+        };
+        assert!(!is_inconclusive(&[1.0; 1000]));
+        assert!(is_inconclusive(&[1.0; 5000]));
+        assert!(is_inconclusive(&[1e9, 1.0, -1e9]));
+        assert!(is_inconclusive(&[f64::NAN, 1.0]));
     }
 
     #[test]

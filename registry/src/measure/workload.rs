@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cubecl::prelude::Client;
 use tilefeed_core::{Device, DeviceKind, Geometry, Matmul, OutOfMemory, Problem};
-use tilefeed_host::{Coverage, HostMatrix, Reference, Tolerance};
+use tilefeed_host::{Coverage, HostMatrix, Reference, Tolerance, integer_matmul};
 
 use super::timing::Sample;
 use super::{Buffers, Contender, Failure, Pace};
@@ -58,7 +58,12 @@ impl Workload {
         Ok(bytes)
     }
 
-    /// The same, for a cache of this many bytes.
+    /// About how many bytes of host memory its two references take.
+    pub fn reference_footprint(matmul: &Matmul<Geometry>) -> Result<u64, WorkloadError> {
+        Ok(Reference::footprint(matmul, coverage(&matmul.problem()?)).saturating_mul(2))
+    }
+
+    /// The same as [`new`](Self::new), for a cache of this many bytes.
     #[doc(hidden)]
     pub fn with_cache(
         client: &Client,
@@ -68,24 +73,25 @@ impl Workload {
         let (sets, _) = admit(client, matmul, cache)?;
         let problem = matmul.problem()?;
         let coverage = coverage(&problem);
-        let prepare = |matmul: &Matmul<Geometry>, fill: fn(Geometry, u64) -> HostMatrix, sets| {
-            let mut seed = 0;
-            let host = matmul.map(|geometry| {
-                seed += 1;
-                match std::ptr::eq(geometry, &matmul.out) {
-                    true => HostMatrix::poisoned(geometry.clone(), 0),
-                    false => in_memory_order(geometry, |geometry| fill(geometry, seed)),
-                }
-            });
-            let reference = Reference::new(&host.map(|matrix| matrix), coverage)?;
+        let prepare = |host: &Matmul<HostMatrix>, sets| {
+            let reference = Reference::new(&host.map(|matrix| matrix), coverage)?.on(client);
             let sets = (0..sets).map(|_| host.map(|matrix| matrix.upload(client)));
-            Ok::<_, TensorError>((sets.collect::<Vec<_>>(), reference, host))
+            Ok::<_, TensorError>((sets.collect::<Vec<_>>(), reference))
         };
 
-        let mut whole = matmul.clone();
-        (whole.alpha, whole.beta) = (1.0, f64::from(matmul.beta != 0.0));
-        let (mut integers, exact, whole) = prepare(&whole, HostMatrix::integers, 1)?;
-        let (sets, uniform, random) = prepare(matmul, HostMatrix::random, sets)?;
+        let mut seed = 0;
+        let random = matmul.map(|geometry| {
+            seed += 1;
+            match std::ptr::eq(geometry, &matmul.out) {
+                true => HostMatrix::poisoned(geometry.clone(), 0),
+                false => HostMatrix::in_memory_order(geometry.clone(), |stored, _| {
+                    HostMatrix::random(stored, seed)
+                }),
+            }
+        });
+        let whole = integer_matmul(matmul);
+        let (mut integers, exact) = prepare(&whole, 1)?;
+        let (sets, uniform) = prepare(&random, sets)?;
         Ok(Self {
             client: client.clone(),
             problem,
@@ -182,14 +188,6 @@ impl Workload {
                 matrix.overwrite(&self.client, original);
             }
         }
-    }
-}
-
-/// Fills a column-major matrix by columns: by rows, every element of a large one misses the cache.
-fn in_memory_order(geometry: &Geometry, fill: impl Fn(Geometry) -> HostMatrix) -> HostMatrix {
-    match geometry.strides[..] {
-        [.., 1, pitch] if pitch > 1 => fill(geometry.clone().transposed()).transposed(),
-        _ => fill(geometry.clone()),
     }
 }
 
