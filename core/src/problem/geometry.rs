@@ -5,6 +5,9 @@ use crate::{DType, Error, MAX_EXTENT};
 /// The most elements that one tensor can reach over, so that no sum of byte offsets overflows.
 const MAX_SPAN: usize = usize::MAX >> 8;
 
+/// The most dimensions that a tensor can have, as in NumPy.
+const MAX_RANK: usize = 64;
+
 /// A tensor without its memory: enough to plan a product of any size.
 ///
 /// The last two dimensions are rows and columns, and any before them are batches.
@@ -114,7 +117,8 @@ impl Geometry {
         self
     }
 
-    /// Checks that there is a stride for each dimension, and that the elements can be counted.
+    /// Checks that there is a stride for each dimension, and that both they and the elements can be
+    /// counted.
     pub fn check(&self, name: &'static str) -> Result<(), Error> {
         let (dims, strides) = (self.shape.len(), self.strides.len());
         let span = self.span().saturating_add(self.offset);
@@ -125,7 +129,13 @@ impl Geometry {
                     .iter()
                     .all(|side| (1..=MAX_EXTENT).contains(side))
         };
-        if dims != strides {
+        if dims > MAX_RANK {
+            Err(Error::TooLarge {
+                what: "a tensor's number of dimensions",
+                size: dims,
+                limit: MAX_RANK,
+            })
+        } else if dims != strides {
             Err(Error::Strides {
                 name,
                 dims,
