@@ -9,6 +9,8 @@ use super::{Case, size};
 
 /// Tens of thousands of shapes, which is more than anyone waits for.
 const MOST_BYTES: u64 = 1 << 20;
+/// The most bytes of a cell that an error quotes.
+const MOST_QUOTED: usize = 60;
 const DELIMITERS: [u8; 4] = *b",;\t|";
 
 /// What a shapes file holds.
@@ -48,6 +50,10 @@ pub enum ShapesError {
         headings: usize,
         delimiter: char,
     },
+    #[error(
+        "line {line}: a quote opens a cell and takes in the lines below; close it, or delete it"
+    )]
+    StrayQuote { line: usize },
     #[error("line {line}: {column} {cell:?} {fault}")]
     Cell {
         line: usize,
@@ -74,13 +80,14 @@ pub fn read_shapes(file: impl Read) -> Result<Shapes, ShapesError> {
             rows.find(|row| ["m", "n", "k"].map(|name| row.has_heading(name)) == [true; 3])?;
         Some((delimiter, header, rows))
     };
-    let (delimiter, header, rows) = DELIMITERS
-        .into_iter()
-        .find_map(below_header)
-        .ok_or(ShapesError::NoHeader)?;
+    let Some((delimiter, header, rows)) = DELIMITERS.into_iter().find_map(below_header) else {
+        rows(&text, b',').try_for_each(|row| row.check_quotes())?;
+        return Err(ShapesError::NoHeader);
+    };
+    header.check_quotes()?;
     let columns = Columns::new(header, delimiter)?;
     let cases: Vec<_> = rows
-        .map(|row| columns.case(&row))
+        .map(|row| row.check_quotes().and_then(|()| columns.case(&row)))
         .collect::<Result<_, _>>()?;
     if cases.is_empty() {
         return Err(ShapesError::NoShapes);
@@ -96,9 +103,17 @@ pub fn read_shapes(file: impl Read) -> Result<Shapes, ShapesError> {
 struct Row {
     line: usize,
     cells: StringRecord,
+    has_stray_quote: bool,
 }
 
 impl Row {
+    fn check_quotes(&self) -> Result<(), ShapesError> {
+        match self.has_stray_quote {
+            true => Err(ShapesError::StrayQuote { line: self.line }),
+            false => Ok(()),
+        }
+    }
+
     fn has_heading(&self, name: &str) -> bool {
         self.cells
             .iter()
@@ -125,23 +140,35 @@ fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = Row> {
         .has_headers(false)
         .flexible(true)
         .trim(Trim::All);
-    let records = reader.from_reader(text.as_bytes()).into_records();
+    let mut records = reader.from_reader(text.as_bytes()).into_records();
     // The reader's own line is that of the previous row's end, whatever blank lines follow it.
     let (mut line, mut counted) = (1, 0);
-    let row = move |cells: csv::Result<StringRecord>| {
-        let cells = cells.expect("rows of any length are taken, from text in memory");
-        let after = cells
-            .position()
-            .map_or(counted, |position| position.byte() as usize);
+    let row = move || {
+        let after = records.reader().position().byte() as usize;
+        let cells = (records.next()?).expect("rows of any length are taken, from text in memory");
         let start = text.len() - text[after..].trim_start_matches(['\r', '\n']).len();
         line += text[counted..start]
             .replace("\r\n", "\n")
             .matches(['\r', '\n'])
             .count();
         counted = start;
-        Row { line, cells }
+        let end = records.reader().position().byte() as usize;
+        Some(Row {
+            line,
+            cells,
+            has_stray_quote: has_stray_quote(&text[start..end]),
+        })
     };
-    records.map(row).filter(|row| row.width() > 0)
+    std::iter::from_fn(row).filter(|row| row.width() > 0)
+}
+
+/// Whether a row runs over several lines for a quote that is never closed, or only by one that was
+/// meant to open a later cell. The csv crate takes either for a long cell.
+fn has_stray_quote(row: &str) -> bool {
+    let mut after_closing = row.split('"').skip(2).step_by(2);
+    row.trim_end().contains(['\r', '\n'])
+        && (row.matches('"').count() % 2 == 1
+            || after_closing.any(|text| text.starts_with(char::is_alphanumeric)))
 }
 
 /// The column that a heading names.
@@ -242,7 +269,10 @@ fn fault(row: &Row, column: &'static str, cell: &str, fault: String) -> ShapesEr
     ShapesError::Cell {
         line: row.line,
         column,
-        cell: cell.into(),
+        cell: match cell.split_at(cell.floor_char_boundary(MOST_QUOTED)) {
+            (whole, "") => whole.into(),
+            (start, _) => format!("{start}..."),
+        },
         fault,
     }
 }

@@ -92,6 +92,30 @@ fn what_is_wrong_or_ambiguous_is_refused_with_its_line() {
 }
 
 #[test]
+fn a_stray_quote_is_named_by_its_line_and_swallows_no_rows() {
+    let rows = "8,8,8,x\n".repeat(50_000);
+    for (start, line) in [
+        ("m,n,k,name\n\"8,8,8,a\n", 2),
+        ("m,n,k,name\n8,8,8,a\n8,8,8,\"b\n", 3),
+        ("m,n,k,name\n8,8,8,\"a\n8,8,8,\"b\n", 2),
+        ("m,n,k,name\n8,8,8,\"a\n8,8,8,\"b\"\n", 2),
+        ("m,n,k,\"name\n", 1),
+        ("\"title\nm,n,k,name\n", 1),
+    ] {
+        let refusal = refusal(format!("{start}{rows}"));
+        assert!(
+            refusal.starts_with(&format!("line {line}: a quote")),
+            "{start:?}"
+        );
+    }
+    assert_eq!(
+        cases("m,n,k,name\n8,8,8,3\" disk\n8,8,8,\"a \"\"b\"\"\nc\"").len(),
+        2
+    );
+    assert!(refusal(format!("m,n,k\n8,8,{}", "x".repeat(500_000))).len() < 200);
+}
+
+#[test]
 fn every_suite_holds_products() {
     let counts = Suite::ALL.map(|suite| (suite.name(), suite.cases().len()));
     assert_eq!(
