@@ -2,7 +2,7 @@
 
 use std::{io, path::PathBuf, process::ExitCode};
 
-use tilefeed::{TensorError, host::ReadError, measure::WorkloadError};
+use tilefeed::{Decline, Rejection, TensorError, host::ReadError, measure::WorkloadError};
 use tilefeed_benches::ShapesError;
 
 use crate::limits::TooLarge;
@@ -51,6 +51,22 @@ impl Error {
         match self {
             Self::Failed(_) | Self::Launch(_) => ExitCode::from(1),
             _ => ExitCode::from(2),
+        }
+    }
+
+    /// The option that would help, where the message is the library's, which knows of none.
+    pub fn advice(&self) -> Option<&'static str> {
+        let needs_tf32 = |it: &Rejection| matches!(it.reason, Decline::NeedsTf32 { .. });
+        match self {
+            Self::NoDevice(reasons) => reasons.iter().find_map(|(_, reason)| reason.advice()),
+            Self::Library(tilefeed::Error::NoPlan(no_plan)) => (no_plan
+                .reasons
+                .iter()
+                .any(needs_tf32))
+            .then_some(
+                "pass --allow-tf32 if 11 bits of each operand will do, or --engine unit for all 24",
+            ),
+            _ => None,
         }
     }
 

@@ -17,6 +17,7 @@ mod args;
 mod claims;
 mod commands;
 mod error;
+mod excerpt;
 mod files;
 mod limits;
 pub mod nvrtc;
@@ -30,6 +31,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use error::Error;
+use excerpt::excerpt;
 
 /// GPU matrix multiplication with plug-in tile loaders.
 #[derive(Parser)]
@@ -46,11 +48,24 @@ Exit status: 0; 1 for a failed verification or check; 2 for bad usage or input, 
 
 /// Runs the command that the process's arguments name, with every linked strategy and role rule.
 pub fn main() -> ExitCode {
-    match Cli::parse().command.run() {
+    limits::spare_addresses();
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) if !error.use_stderr() || excerpt(&error.to_string()) == error.to_string() => {
+            error.exit()
+        }
+        // clap quotes an argument whole.
+        Err(error) => {
+            progress::stderr(error.to_string().trim_end());
+            return ExitCode::from(2);
+        }
+    };
+    match cli.command.run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is_closed_pipe() => ExitCode::SUCCESS,
         Err(error) => {
             progress::stderr(format_args!("error: {error}"));
+            error.advice().into_iter().for_each(progress::note);
             error.status()
         }
     }

@@ -7,12 +7,14 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
+use crate::excerpt::excerpt;
+
 /// Work that ends sooner than this shows nothing.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Writes a line. If nobody is reading, there is nobody to tell that to either.
 pub fn stderr(line: impl Display) {
-    let _ = writeln!(io::stderr(), "{line}");
+    let _ = writeln!(io::stderr(), "{}", excerpt(&line.to_string()));
 }
 
 /// Tells the user something that is not a result.

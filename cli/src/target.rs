@@ -132,7 +132,10 @@ impl FromStr for DeviceName {
                 .parse()
                 .map(Self::Sim)
                 .map_err(|error| error.to_string()),
-            _ => Err("a device is auto, cuda[:N], wgpu[:N] or sim[:MODEL]".into()),
+            _ => Err(match text.parse::<Model>() {
+                Ok(model) => format!("write sim:{model} for the simulated one, or cuda[:N] or wgpu[:N] for a real one"),
+                Err(_) => "a device is auto, cuda[:N], wgpu[:N] or sim[:MODEL], as in sim:h100; `tilefeed devices` lists them".into(),
+            }),
         }
     }
 }

@@ -49,23 +49,19 @@ pub fn run(args: Args) -> Result<(), Error> {
     let tile @ [n, k] = args
         .tile
         .unwrap_or([TILE_WIDTH, TILE_DEPTH / dtype.size() as usize]);
-    let mut plain = weight.geometry(dtype);
+    let (mut plain, mut source) = (weight.geometry(dtype), weight.source());
     if args.transpose_b {
-        plain = plain.transposed();
+        (plain, source) = (plain.transposed(), source.transposed());
     }
 
-    // The weight, its tiles, and the file's image of those.
     let tiled = Geometry::tiled(&plain.clone().transposed().shape, tile, dtype)
         .map_err(|error| weight.error(error.into()))?;
-    limits::check_host(
-        limits::bytes(&tiled)
-            .saturating_mul(2)
-            .saturating_add(limits::bytes(&plain)),
-    )?;
+    let copies = [weight.bytes(), limits::bytes(&plain), limits::bytes(&tiled)];
+    limits::check_host(copies.into_iter().fold(0, u64::saturating_add))?;
 
     let shape = plain.shape.clone();
     progress::during("packing", || {
-        destination.save(&weight.load(plain)?.packed(tile)?, &shape)
+        destination.save_packed(&weight.load(plain)?.packed(tile)?, source)
     })?;
     outln!(
         "packed {shape:?} {dtype} in tiles of {n}x{k} (NxK): {}",

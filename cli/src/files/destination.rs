@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use tilefeed::host::HostMatrix;
 use tilefeed::{DType, Geometry};
 
-use super::{Fault, StoredTensor, npy, packed, safetensors};
+use super::{Fault, Source, StoredTensor, has_extension, npy, packed, safetensors};
 use crate::Error;
 use crate::output::OutputFile;
 
@@ -30,11 +30,7 @@ impl Destination {
 
     fn checked(path: &Path, is_npy: bool, expected: &'static str) -> Result<Self, Error> {
         if !is_npy && !has_extension(path, "safetensors") {
-            return Err(super::Error {
-                path: path.into(),
-                fault: Fault::Extension(expected),
-            }
-            .into());
+            return Err(Fault::Extension(expected).at(path).into());
         }
         Ok(Self {
             path: path.into(),
@@ -45,13 +41,14 @@ impl Destination {
 
     /// Refuses to replace a whole model with what was made from one of its tensors.
     pub fn spare(&self, input: &StoredTensor) -> Result<(), Error> {
-        self.file.spare_hard_link(&input.path)?;
+        self.file.spare_hard_link(input.input.path())?;
         let paths = self
             .path
             .canonicalize()
             .ok()
-            .zip(input.path.canonicalize().ok());
-        if input.header.has_others && paths.is_some_and(|(output, input)| output == input) {
+            .zip(input.input.path().canonicalize().ok());
+        let has_others = input.header.has_others || input.is_shard;
+        if has_others && paths.is_some_and(|(output, input)| output == input) {
             return Err(input.error(Fault::WouldLoseTensors).into());
         }
         Ok(())
@@ -66,27 +63,29 @@ impl Destination {
         }
     }
 
-    /// Saves a row-major result under `shape`, which may leave out dimensions of one; or a weight
-    /// that is stored in tiles.
-    pub fn save(&self, tensor: &HostMatrix, shape: &[usize]) -> Result<(), Error> {
-        let geometry = tensor.geometry();
-        // A device's buffer may be longer than its tensor.
-        let bytes = &tensor.bytes()[..geometry.span() * geometry.dtype.size() as usize];
-        self.file.write(|file| match packed::describe(geometry) {
-            Some((stored, notes)) => safetensors::write(file, "weight", &stored, bytes, notes),
-            None if self.is_npy => npy::write(file, geometry.dtype, shape, bytes),
-            None => safetensors::write(
-                file,
-                "out",
-                &Geometry::row_major(shape, geometry.dtype),
-                bytes,
-                BTreeMap::new(),
-            ),
+    /// Saves a row-major result under `shape`, which may leave out dimensions of one.
+    pub fn save(&self, result: &HostMatrix, shape: &[usize]) -> Result<(), Error> {
+        let (dense, bytes) = (
+            Geometry::row_major(shape, result.geometry().dtype),
+            elements(result),
+        );
+        self.file.write(|file| match self.is_npy {
+            true => npy::write(file, dense.dtype, shape, bytes),
+            false => safetensors::write(file, "out", &dense, bytes, BTreeMap::new()),
         })
+    }
+
+    /// Saves a weight that is stored in tiles.
+    pub fn save_packed(&self, weight: &HostMatrix, source: Source) -> Result<(), Error> {
+        let (stored, notes) =
+            packed::describe(weight.geometry(), source).expect("a packed weight has tiles");
+        (self.file)
+            .write(|file| safetensors::write(file, "weight", &stored, elements(weight), notes))
     }
 }
 
-fn has_extension(path: &Path, extension: &str) -> bool {
-    path.extension()
-        .is_some_and(|own| own.eq_ignore_ascii_case(extension))
+/// A device's buffer may be longer than its tensor.
+fn elements(tensor: &HostMatrix) -> &[u8] {
+    let geometry = tensor.geometry();
+    &tensor.bytes()[..geometry.span() * geometry.dtype.size() as usize]
 }

@@ -1,23 +1,19 @@
-//! The types of number that files hold, and their conversion to those that are multiplied.
+//! The types of number that files hold.
 
 use std::fmt;
 
-use rayon::prelude::*;
 use tilefeed::DType;
-use tilefeed::host::{decode, encode};
-
-use super::Fault;
-
-/// Elements that one thread converts at a time.
-const CHUNK: usize = 1 << 16;
+use tilefeed::host::decode;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Element {
     Float(DType),
     /// A signed integer of this many bytes.
     Signed(usize),
-    /// An unsigned integer of this many bytes, or a boolean.
+    /// An unsigned integer of this many bytes.
     Unsigned(usize),
+    /// A byte that is true unless it is zero.
+    Bool,
 }
 
 impl Element {
@@ -27,6 +23,7 @@ impl Element {
         match self {
             Self::Float(dtype) => dtype.size() as usize,
             Self::Signed(size) | Self::Unsigned(size) => size,
+            Self::Bool => 1,
         }
     }
 
@@ -39,35 +36,8 @@ impl Element {
         }
     }
 
-    /// `stored` as little-endian elements of `dtype`, rounded to nearest.
-    pub(super) fn convert(
-        self,
-        stored: &[u8],
-        is_big_endian: bool,
-        dtype: DType,
-    ) -> Result<Vec<u8>, Fault> {
-        if !is_big_endian && self == Self::from(dtype) {
-            return Ok(stored.to_vec());
-        }
-        let (from, to) = (self.size(), dtype.size() as usize);
-        let mut converted = vec![0; stored.len() / from * to];
-        let chunks = stored
-            .par_chunks(CHUNK * from)
-            .zip(converted.par_chunks_mut(CHUNK * to));
-        let overflow = chunks.find_map_first(|(stored, converted)| {
-            let mut pairs = stored
-                .chunks_exact(from)
-                .zip(converted.chunks_exact_mut(to));
-            pairs.find_map(|(stored, converted)| {
-                let value = self.value(stored, is_big_endian);
-                encode(dtype, value, converted);
-                (value.is_finite() && decode(dtype, converted).is_infinite()).then_some(value)
-            })
-        });
-        overflow.map_or(Ok(converted), |value| Err(Fault::Overflow { value, dtype }))
-    }
-
-    fn value(self, stored: &[u8], is_big_endian: bool) -> f64 {
+    /// The number that `stored` holds, as an f64 that rounds to the nearest `dtype` of it.
+    pub(super) fn value(self, stored: &[u8], is_big_endian: bool, dtype: DType) -> f64 {
         let mut bytes = [0; 8];
         bytes[..stored.len()].copy_from_slice(stored);
         if is_big_endian {
@@ -75,12 +45,24 @@ impl Element {
         }
         match self {
             Self::Float(dtype) => decode(dtype, &bytes),
-            Self::Unsigned(_) => u64::from_le_bytes(bytes) as f64,
+            Self::Bool => f64::from(bytes[0] != 0),
+            Self::Unsigned(_) => on_the_way_to(dtype, u64::from_le_bytes(bytes)),
             Self::Signed(size) => {
                 let unused = 64 - 8 * size;
-                (i64::from_le_bytes(bytes) << unused >> unused) as f64
+                let integer = i64::from_le_bytes(bytes) << unused >> unused;
+                on_the_way_to(dtype, integer.unsigned_abs()).copysign(integer as f64)
             }
         }
+    }
+}
+
+/// Rounding to f64 and then to a narrower type could make a tie of what was none. So the bits that
+/// f64 has no room for are folded into the last one that it has.
+fn on_the_way_to(dtype: DType, integer: u64) -> f64 {
+    let lost = u64::MAX >> f64::MANTISSA_DIGITS >> integer.leading_zeros().min(11);
+    match dtype == DType::F64 || integer & lost == 0 {
+        true => integer as f64,
+        false => (integer & !lost | (lost + 1)) as f64,
     }
 }
 
@@ -97,6 +79,7 @@ impl fmt::Display for Element {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Float(dtype) => dtype.fmt(f),
+            Self::Bool => f.write_str("bool"),
             Self::Signed(size) => write!(f, "i{}", 8 * size),
             Self::Unsigned(size) => write!(f, "u{}", 8 * size),
         }

@@ -1,12 +1,14 @@
 //! What can be wrong with a file, and how to put it right.
 
-use std::{io, path::PathBuf};
+use std::io;
+use std::path::{Path, PathBuf};
 
-use safetensors::SafeTensorError;
 use tilefeed::host::LengthError;
 use tilefeed::{DType, TensorError};
 
+use super::convert::Loss;
 use super::{Element, packed};
+use crate::limits::TooLarge;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {fault}", path.display())]
@@ -24,7 +26,7 @@ pub enum Fault {
     #[error(
         "these {bytes} bytes are neither a .npy nor a .safetensors file; write one with numpy.save"
     )]
-    UnknownFormat { bytes: usize },
+    UnknownFormat { bytes: u64 },
     #[error(
         "this is a zip archive or a pickle (.npz, .pt), which is never loaded; save the matrix as .npy or .safetensors"
     )]
@@ -34,10 +36,12 @@ pub enum Fault {
     #[error(
         "the header describes a file of {needs} bytes, but there are {has}; save or download it again"
     )]
-    Length { needs: u64, has: usize },
+    Length { needs: u64, has: u64 },
+    #[error("it changed while it was being read; run again once it has been written")]
+    Changed,
 
-    #[error("the .npy header is damaged: {0}")]
-    NpyHeader(io::Error),
+    #[error("the .npy header is damaged: {0}; save the array again with numpy.save")]
+    NpyHeader(&'static str),
     #[error("the header is {bytes} bytes long; the limit is {limit}")]
     LongHeader { bytes: u64, limit: u64 },
     #[error("the header's shape comes to more than 2^64 bytes; the file is damaged")]
@@ -55,8 +59,12 @@ pub enum Fault {
     #[error("its elements are {0}, which cannot be multiplied; save it as float32")]
     NotReal(String),
 
-    #[error("the .safetensors header is damaged: {0}")]
-    Safetensors(#[from] SafeTensorError),
+    #[error("the .safetensors header is damaged: {0}; save or download it again")]
+    Safetensors(serde_json::Error),
+    #[error("this is not the index of a checkpoint, such as model.safetensors.index.json: {0}")]
+    Index(serde_json::Error),
+    #[error("it puts {name:?} in {shard:?}, which is no file in its folder; download that shard")]
+    Shard { name: String, shard: PathBuf },
     #[error("it holds no tensors")]
     NoTensors,
     #[error("it holds {count} tensors; name one as FILE:NAME, such as {some}")]
@@ -64,24 +72,32 @@ pub enum Fault {
     #[error("it has no tensor {name:?}; the nearest names are {near}")]
     NoSuchTensor { name: String, near: String },
 
-    #[error("it is packed in format version {0:?}, and this tilefeed reads version {known}; upgrade, or pack the weight again", known = packed::VERSION)]
+    #[error("it is packed in format version {0:?}, and this tilefeed reads versions {known}; upgrade, or pack the weight again", known = packed::VERSIONS.join(" and "))]
     PackedVersion(String),
     #[error("its `{0}` metadata is missing or does not fit the tensor; pack the weight again")]
     PackedMetadata(&'static str),
+    #[error(
+        "scales of {shape:?} fit the square packed weight along K as well as along N; save one for each of its columns as a vector, [{side}], {otherwise}"
+    )]
+    AmbiguousScales {
+        shape: Vec<usize>,
+        side: usize,
+        otherwise: &'static str,
+    },
 
     #[error("it holds integers ({element}); pass --dtype {} to convert them{}", element.float(), if *element == Element::I8 { ", or --scale-a or --scale-b if they are quantized" } else { "" })]
     Integers { element: Element },
     #[error("it is {element}, and only an i8 matrix takes a scale")]
     NotQuantized { element: Element },
-    #[error(
-        "the value {value:e} overflows to infinity as {dtype}; scale the data down or pass a wider --dtype"
-    )]
-    Overflow { value: f64, dtype: DType },
+    #[error("{loss}; pass --dtype {holder}, which holds it, or rescale the data")]
+    OutOfRange { loss: Loss, holder: DType },
+    #[error("{0}, which scales are; rescale them, and make up for it with --alpha and --dtype f64")]
+    ScalesOutOfRange(Loss),
 
     #[error("the output's name must end in {0}")]
     Extension(&'static str),
     #[error(
-        "the output would replace this input, and its other tensors with it; name another file"
+        "the output would replace this input, and lose the other tensors of its file or checkpoint; name another file"
     )]
     WouldLoseTensors,
 
@@ -89,4 +105,25 @@ pub enum Fault {
     Geometry(#[from] TensorError),
     #[error(transparent)]
     Short(#[from] LengthError),
+    #[error(transparent)]
+    TooLarge(#[from] TooLarge),
+}
+
+impl Error {
+    /// The same for a file of scales, whose type no option can widen.
+    pub fn of_scales(self) -> Self {
+        match self.fault {
+            Fault::OutOfRange { loss, .. } => Fault::ScalesOutOfRange(loss).at(&self.path),
+            _ => self,
+        }
+    }
+}
+
+impl Fault {
+    pub(super) fn at(self, path: &Path) -> Error {
+        Error {
+            path: path.into(),
+            fault: self,
+        }
+    }
 }

@@ -1,43 +1,51 @@
 //! Tensors in .npy and .safetensors files.
 //!
-//! Opening a file maps it and reads its header alone, so a product can be planned, or refused,
+//! Opening a file reads its header alone, so a product can be planned, or refused,
 //! before any of its data is touched.
 
+mod convert;
 mod destination;
 mod element;
 mod error;
+mod index;
+mod input;
+mod names;
 mod npy;
 mod packed;
 mod safetensors;
 
-use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use memmap2::Mmap;
 use tilefeed::host::HostMatrix;
 use tilefeed::{DType, Geometry};
 
 pub use destination::Destination;
 pub use element::Element;
 pub use error::{Error, Fault};
+use input::Input;
+pub use packed::Source;
 
-/// A tensor in a mapped file.
+/// A tensor in an open file.
 pub struct StoredTensor {
     /// As the user wrote it: `x.npy` or `model.safetensors:tensor.name`.
     argument: PathBuf,
-    path: PathBuf,
-    map: Mmap,
+    name: Option<String>,
+    input: Input,
     header: Header,
+    /// Whether an index led to the file, which other files then depend on.
+    is_shard: bool,
 }
 
 /// What a file says of one of its tensors.
+#[derive(PartialEq)]
 struct Header {
     element: Element,
     is_big_endian: bool,
     /// Dense, so that elements can be converted in the order they are stored. Its type means nothing.
     geometry: Geometry,
-    bytes: Range<usize>,
+    bytes: Range<u64>,
+    source: Source,
     /// Whether the file holds other tensors too.
     has_others: bool,
 }
@@ -45,32 +53,22 @@ struct Header {
 impl StoredTensor {
     pub fn open(argument: &Path) -> Result<Self, Error> {
         let (path, name) = split(argument);
-        let read = || {
-            let map = map(path)?;
-            let header = match (&map[..], name) {
-                ([0x93, b'N', b'U', b'M', b'P', b'Y', ..], None) => npy::header(&map)?,
-                ([0x93, b'N', b'U', b'M', b'P', b'Y', ..], Some(_)) => {
-                    return Err(Fault::NameInNpy);
-                }
-                ([_, _, _, _, _, _, _, _, b'{', ..], _) => safetensors::header(&map, name)?,
-                ([b'P', b'K', ..] | [0x80, ..], _) => return Err(Fault::Archive),
-                (file, _) if file.starts_with(b"version https://git-lfs") => {
-                    return Err(Fault::LfsPointer);
-                }
-                _ => return Err(Fault::UnknownFormat { bytes: map.len() }),
-            };
-            Ok((map, header))
+        let is_shard = has_extension(path, "json");
+        let (path, name) = match is_shard {
+            true => index::shard(path, name).map_err(|fault| fault.at(path))?,
+            false => (path.into(), name.map(String::from)),
         };
-        let (map, header) = read().map_err(|fault| Error {
-            path: path.into(),
-            fault,
-        })?;
-        Ok(Self {
-            argument: argument.into(),
-            path: path.into(),
-            map,
-            header,
-        })
+        let open = || {
+            let input = Input::open(&path)?;
+            Ok(Self {
+                argument: argument.into(),
+                header: Header::read(&input, name.as_deref())?,
+                name,
+                input,
+                is_shard,
+            })
+        };
+        open().map_err(|fault: Fault| fault.at(&path))
     }
 
     pub fn element(&self) -> Element {
@@ -85,23 +83,52 @@ impl StoredTensor {
         }
     }
 
+    /// How many bytes the file has of it.
+    pub fn bytes(&self) -> u64 {
+        self.header.bytes.end - self.header.bytes.start
+    }
+
+    /// How the tensor lay before it was packed.
+    pub fn source(&self) -> Source {
+        self.header.source
+    }
+
+    /// Whether `scales` have to be transposed to lie as this tensor does.
+    pub fn needs_transposed(&self, scales: &Self) -> Result<bool, Error> {
+        let Header {
+            geometry, source, ..
+        } = &self.header;
+        (source.transposes(geometry, &scales.header.geometry)).map_err(|fault| scales.error(fault))
+    }
+
     /// Reads the elements, and converts them to the type of `geometry`: a view of the tensor's own.
     pub fn load(&self, geometry: Geometry) -> Result<HostMatrix, Error> {
-        let Header {
-            element,
-            is_big_endian,
-            bytes,
-            ..
-        } = &self.header;
-        (element.convert(&self.map[bytes.clone()], *is_big_endian, geometry.dtype))
-            .and_then(|bytes| Ok(HostMatrix::new(geometry, bytes)?))
-            .map_err(|fault| self.error(fault))
+        let Self { input, header, .. } = self;
+        let load = || {
+            let stored = input.snapshot(header.bytes.clone())?;
+            if Header::read(input, self.name.as_deref()).ok().as_ref() != Some(header) {
+                return Err(Fault::Changed);
+            }
+            let bytes =
+                convert::convert(stored, header.element, header.is_big_endian, geometry.dtype)?;
+            Ok(HostMatrix::new(geometry, bytes)?)
+        };
+        load().map_err(|fault| self.error(fault))
     }
 
     pub fn error(&self, fault: Fault) -> Error {
-        Error {
-            path: self.argument.clone(),
-            fault,
+        fault.at(&self.argument)
+    }
+}
+
+impl Header {
+    fn read(input: &Input, name: Option<&str>) -> Result<Self, Fault> {
+        match (&input.read(0..input.len().min(9))?[..], name) {
+            (start, None) if start.starts_with(npy::MAGIC) => npy::header(input),
+            (start, Some(_)) if start.starts_with(npy::MAGIC) => Err(Fault::NameInNpy),
+            ([_, _, _, _, _, _, _, _, b'{'], _) => safetensors::header(input, name),
+            ([b'P', b'K', ..] | [0x80, ..], _) => Err(Fault::Archive),
+            _ => Err(Fault::UnknownFormat { bytes: input.len() }),
         }
     }
 }
@@ -118,12 +145,58 @@ fn split(argument: &Path) -> (&Path, Option<&str>) {
         .unwrap_or((argument, None))
 }
 
-fn map(path: &Path) -> Result<Mmap, Fault> {
-    // Asked of the path, as opening a named pipe would wait for a writer.
-    if !path.metadata()?.is_file() {
-        return Err(Fault::NotAFile);
+fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension()
+        .is_some_and(|own| own.eq_ignore_ascii_case(extension))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::{self, File};
+    use std::time::{Duration, SystemTime};
+
+    use super::*;
+
+    /// Writes over the file in place, as at so many seconds after 1970.
+    fn write(path: &Path, shape: &[usize], byte: u8, seconds: u64) {
+        let mut file = File::create(path).unwrap();
+        let bytes = vec![byte; 4 * shape.iter().product::<usize>()];
+        npy::write(&mut file, DType::F32, shape, &bytes).unwrap();
+        file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds))
+            .unwrap();
     }
-    // SAFETY: the map is only read, as plain bytes. That no other program rewrites an input while
-    // it is being read is the user's part, as with every reader of these formats.
-    Ok(unsafe { Mmap::map(&File::open(path)?)? })
+
+    fn load_after(change: impl FnOnce(&Path)) -> Result<HostMatrix, Error> {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("x.npy");
+        write(&path, &[64, 32], 1, 0);
+        let tensor = StoredTensor::open(&path).unwrap();
+        change(&path);
+        tensor.load(tensor.geometry(DType::F32))
+    }
+
+    #[test]
+    fn a_file_that_is_rewritten_or_truncated_once_it_is_open_is_an_error() {
+        let changes: [fn(&Path); 4] = [
+            |path| write(path, &[64, 32], 2, 1),
+            |path| write(path, &[32, 64], 1, 0),
+            |path| write(path, &[64, 64], 1, 0),
+            |path| fs::write(path, "").unwrap(),
+        ];
+        for change in changes {
+            assert!(matches!(
+                load_after(change).unwrap_err().fault,
+                Fault::Changed
+            ));
+        }
+    }
+
+    #[test]
+    fn a_file_that_another_takes_the_place_of_is_read_as_it_was() {
+        let loaded = load_after(|path| {
+            write(&path.with_extension("new"), &[8, 8], 2, 1);
+            fs::rename(path.with_extension("new"), path).unwrap();
+        });
+        assert_eq!(loaded.unwrap().bytes(), [1; 4 * 64 * 32]);
+    }
 }

@@ -2,93 +2,120 @@
 
 use std::io::{self, Write};
 
-use npyz::{Endianness, NpyHeader, Order, TypeChar, TypeStr, WriteOptions, WriterBuilder};
+use npyz::{Order, WriteOptions, WriterBuilder};
+use py_literal::Value;
 use tilefeed::{DType, Geometry};
 
-use super::{Element, Fault, Header};
+use super::{Element, Fault, Header, Input, Source};
+
+pub const MAGIC: &[u8] = b"\x93NUMPY";
 
 /// The longest header that NumPy itself reads by default.
 const MAX_HEADER: u64 = 10_000;
 
-pub fn header(file: &[u8]) -> Result<Header, Fault> {
-    screen(file)?;
-    let mut data = file;
-    let header = NpyHeader::from_reader(&mut data).map_err(Fault::NpyHeader)?;
-    let npyz::DType::Plain(descr) = header.dtype() else {
-        return Err(Fault::NotReal("records or dates".into()));
-    };
-    let element = element(&descr)?;
-
-    let start = file.len() - data.len();
-    let needs = (header.len() * element.size() as u64).saturating_add(start as u64);
-    if needs > file.len() as u64 {
-        return Err(Fault::Length {
-            needs,
-            has: file.len(),
-        });
-    }
-    let dims = |dims: &[u64]| Vec::from_iter(dims.iter().map(|&dim| dim as usize));
-    let geometry = Geometry::strided(
-        &dims(header.shape()),
-        &dims(header.strides()),
-        element.float(),
-    );
-    geometry.check("the array")?;
-    Ok(Header {
-        element,
-        is_big_endian: descr.endianness() == Endianness::Big,
-        geometry,
-        bytes: start..needs as usize,
-        has_others: false,
-    })
-}
-
-/// Refuses the headers that npyz cannot be given: it allocates whatever length the file claims,
-/// recurses into brackets, and multiplies extents unchecked.
-fn screen(file: &[u8]) -> Result<(), Fault> {
-    let (start, bytes) = match *file.get(6..).unwrap_or_default() {
+/// The header is a Python dictionary. npyz reads only the spelling that today's NumPy writes.
+pub fn header(input: &Input) -> Result<Header, Fault> {
+    let (start, length) = match input.read(6..12)?[..] {
         [1, _, a, b, ..] => (10, u16::from_le_bytes([a, b]).into()),
-        [2 | 3, _, a, b, c, d, ..] => (12, u32::from_le_bytes([a, b, c, d]).into()),
-        _ => return Ok(()),
+        [2 | 3, _, a, b, c, d] => (12, u32::from_le_bytes([a, b, c, d]).into()),
+        _ => return Err(Fault::NpyHeader("it has an unsupported version")),
     };
-    if bytes > MAX_HEADER {
+    if length > MAX_HEADER {
         return Err(Fault::LongHeader {
-            bytes,
+            bytes: length,
             limit: MAX_HEADER,
         });
     }
-    let needs = start + bytes;
-    let text = (file.get(start as usize..needs as usize)).ok_or(Fault::Length {
-        needs,
-        has: file.len(),
-    })?;
-    // A plain array's header is one dictionary with one tuple in it.
-    if text.iter().filter(|byte| b"{[(".contains(byte)).count() > 2 {
+    let text = as_python_3(&input.read(start..start + length)?);
+    // A plain array's header is one dictionary with one tuple in it. The parser recurses into more.
+    if text.matches(['{', '[', '(']).count() > 2 {
         return Err(Fault::NotReal("records or dates".into()));
     }
-    // Its only numbers are the element's size and the extents.
-    let text = String::from_utf8_lossy(text);
-    let mut numbers = text
-        .split(|c: char| !c.is_ascii_digit())
-        .filter(|digits| !digits.is_empty());
-    let product = numbers.try_fold(1u64, |product, digits| {
-        product.checked_mul(digits.parse::<u64>().ok()?.max(1))
-    });
-    product.map(drop).ok_or(Fault::Uncountable)
+    let Ok(Value::Dict(fields)) = text.trim().parse() else {
+        return Err(Fault::NpyHeader("it is no Python dictionary"));
+    };
+    let field = |name: &str| {
+        let is_named = |key: &Value| key.as_string().is_some_and(|key| key == name);
+        fields
+            .iter()
+            .rfind(|(key, _)| is_named(key))
+            .map(|(_, value)| value)
+    };
+    let descr = (field("descr").and_then(Value::as_string))
+        .ok_or(Fault::NpyHeader("its `descr` is no string"))?;
+    let is_fortran = (field("fortran_order").and_then(Value::as_boolean)).ok_or(
+        Fault::NpyHeader("its `fortran_order` is neither True nor False"),
+    )?;
+    let extent = |extent: &Value| usize::try_from(extent.as_integer()?).ok();
+    let mut shape: Vec<_> = (field("shape").and_then(Value::as_tuple))
+        .and_then(|shape| shape.iter().map(extent).collect())
+        .ok_or(Fault::NpyHeader("its `shape` is no tuple of sizes"))?;
+
+    let element = element(descr)?;
+    let bytes = (shape.iter())
+        .try_fold(element.size() as u64, |bytes, &extent| {
+            bytes.checked_mul(extent as u64)
+        })
+        .ok_or(Fault::Uncountable)?;
+    let bytes = start + length..(start + length).saturating_add(bytes);
+    input.require(bytes.end)?;
+
+    if is_fortran {
+        shape.reverse();
+    }
+    let mut geometry = Geometry::row_major(&shape, element.float());
+    if is_fortran {
+        geometry.shape.reverse();
+        geometry.strides.reverse();
+    }
+    geometry.check("the array")?;
+    Ok(Header {
+        element,
+        is_big_endian: descr.starts_with('>')
+            || (cfg!(target_endian = "big") && !descr.starts_with('<')),
+        geometry,
+        // `numpy.save` appends to a file that is already open.
+        has_others: bytes.end < input.len(),
+        bytes,
+        source: Source::Upright,
+    })
 }
 
-fn element(descr: &TypeStr) -> Result<Element, Fault> {
-    Ok(match (descr.type_char(), descr.size_field() as usize) {
-        (TypeChar::Float, 8) => Element::Float(DType::F64),
-        (TypeChar::Float, 4) => Element::Float(DType::F32),
-        (TypeChar::Float, 2) => Element::Float(DType::F16),
-        (TypeChar::Int, size @ (1 | 2 | 4 | 8)) => Element::Signed(size),
-        (TypeChar::Uint | TypeChar::Bool, size @ (1 | 2 | 4 | 8)) => Element::Unsigned(size),
-        (TypeChar::Object, _) => return Err(Fault::Pickled),
-        (TypeChar::RawData, _) => return Err(Fault::RawElements),
-        (TypeChar::Complex, _) => return Err(Fault::NotReal("complex".into())),
-        _ => return Err(Fault::NotReal(format!("`{descr}`"))),
-    })
+/// Drops what Python 2 added to literals: the `L` of `2L`, and the `u` of `u'shape'`.
+fn as_python_3(text: &[u8]) -> String {
+    let byte = |at: usize| text.get(at).copied().unwrap_or(b' ');
+    let is_kept = |&at: &usize| match [byte(at.wrapping_sub(1)), byte(at), byte(at + 1)] {
+        [b'0'..=b'9', b'L' | b'l', _] => false,
+        around => !matches!(around, [b'{' | b' ' | b',' | b':', b'u', b'\'' | b'"']),
+    };
+    (0..text.len())
+        .filter(is_kept)
+        .map(|at| char::from(text[at]))
+        .collect()
+}
+
+/// Reads a type as `numpy.dtype` does, short of the C integers whose size depends on the platform.
+fn element(descr: &str) -> Result<Element, Fault> {
+    Ok(
+        match descr.strip_prefix(['<', '>', '=', '|']).unwrap_or(descr) {
+            "f8" | "d" | "float64" => Element::Float(DType::F64),
+            "f4" | "f" | "float32" => Element::Float(DType::F32),
+            "f2" | "e" | "float16" => Element::Float(DType::F16),
+            "i8" | "q" | "int64" => Element::Signed(8),
+            "i4" | "i" | "int32" => Element::Signed(4),
+            "i2" | "h" | "int16" => Element::Signed(2),
+            "i1" | "b" | "int8" => Element::Signed(1),
+            "u8" | "Q" | "uint64" => Element::Unsigned(8),
+            "u4" | "I" | "uint32" => Element::Unsigned(4),
+            "u2" | "H" | "uint16" => Element::Unsigned(2),
+            "u1" | "B" | "uint8" => Element::Unsigned(1),
+            "b1" | "?" | "bool" => Element::Bool,
+            other if other.starts_with('O') => return Err(Fault::Pickled),
+            other if other.starts_with('V') => return Err(Fault::RawElements),
+            other if other.starts_with('c') => return Err(Fault::NotReal("complex".into())),
+            _ => return Err(Fault::NotReal(format!("{descr:?}"))),
+        },
+    )
 }
 
 /// The type that `dtype` is saved as. NumPy has no bf16, and f32 holds it exactly.

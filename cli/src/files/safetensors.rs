@@ -3,18 +3,15 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
-use safetensors::{Dtype, SafeTensorError, SafeTensors};
 use serde_json::json;
 use tilefeed::{DType, Geometry};
 
-use super::{Element, Fault, Header, packed};
+use super::{Element, Fault, Header, Input, Source, names, packed};
 
 /// Bytes that hold the header's length.
 const PREFIX: usize = 8;
-
-/// How many names a message offers.
-const OFFERED: usize = 5;
 
 const ELEMENTS: [(Dtype, Element); 13] = [
     (Dtype::F64, Element::Float(DType::F64)),
@@ -29,87 +26,44 @@ const ELEMENTS: [(Dtype, Element); 13] = [
     (Dtype::U16, Element::Unsigned(2)),
     (Dtype::U32, Element::Unsigned(4)),
     (Dtype::U64, Element::Unsigned(8)),
-    (Dtype::BOOL, Element::Unsigned(1)),
+    (Dtype::BOOL, Element::Bool),
 ];
 
-pub fn header(file: &[u8], name: Option<&str>) -> Result<Header, Fault> {
-    let (length, metadata) =
-        SafeTensors::read_metadata(file).map_err(|error| explain(error, file))?;
-    let names = metadata.offset_keys();
-    let name = match (name, &names[..]) {
-        (_, []) => return Err(Fault::NoTensors),
-        (Some(name), _) => name,
-        (None, [only]) => only,
-        (None, _) => {
-            return Err(Fault::NeedsName {
-                count: names.len(),
-                some: offer(&names),
-            });
-        }
-    };
-    let info = metadata.info(name).ok_or_else(|| Fault::NoSuchTensor {
-        name: name.into(),
-        near: offer(&nearest(name, names.clone())),
-    })?;
+/// The crate's own reader wants the whole file in memory.
+pub fn header(input: &Input, name: Option<&str>) -> Result<Header, Fault> {
+    let prefix = input.read(0..PREFIX as u64)?;
+    let length = u64::from_le_bytes(std::array::from_fn(|at| prefix[at]));
+    let data = length.saturating_add(PREFIX as u64);
+    let metadata: Metadata =
+        serde_json::from_slice(&input.json(PREFIX as u64..data)?).map_err(Fault::Safetensors)?;
+    let needs = data.saturating_add(metadata.data_len() as u64);
+    if needs != input.len() {
+        return Err(Fault::Length {
+            needs,
+            has: input.len(),
+        });
+    }
+
+    let tensors = BTreeMap::from_iter(metadata.tensors());
+    let (_, info) = names::find(&tensors, name)?;
     let known = ELEMENTS.iter().find(|(dtype, _)| *dtype == info.dtype);
     let &(_, element) = known.ok_or_else(|| Fault::NotReal(info.dtype.to_string()))?;
 
-    let mut geometry = Geometry::row_major(&info.shape, element.float());
-    if let Some(notes) = metadata.metadata() {
-        geometry = packed::unpack(geometry, notes)?;
-    }
+    let stored = Geometry::row_major(&info.shape, element.float());
+    let (geometry, source) = match metadata.metadata() {
+        Some(notes) => packed::unpack(stored, notes)?,
+        None => (stored, Source::Upright),
+    };
     geometry.check("the tensor")?;
     let (start, end) = info.data_offsets;
     Ok(Header {
         element,
         is_big_endian: false,
         geometry,
-        bytes: PREFIX + length + start..PREFIX + length + end,
-        has_others: names.len() > 1,
+        bytes: data + start as u64..data + end as u64,
+        source,
+        has_others: tensors.len() > 1,
     })
-}
-
-/// Adds the figures to the errors that a download which broke off gives.
-fn explain(error: SafeTensorError, file: &[u8]) -> Fault {
-    let needs = || {
-        let (length, rest) = file.split_first_chunk::<PREFIX>()?;
-        let length = u64::from_le_bytes(*length);
-        let data = match error {
-            SafeTensorError::InvalidHeaderLength | SafeTensorError::HeaderTooLarge
-                if length > rest.len() as u64 =>
-            {
-                0
-            }
-            SafeTensorError::MetadataIncompleteBuffer => {
-                serde_json::from_slice::<Metadata>(rest.get(..length as usize)?)
-                    .ok()?
-                    .data_len()
-            }
-            _ => return None,
-        };
-        Some(length.saturating_add((PREFIX + data) as u64))
-    };
-    needs().map_or(error.into(), |needs| Fault::Length {
-        needs,
-        has: file.len(),
-    })
-}
-
-/// Names that contain `wanted`, as when a model's prefix was left out, and then the least different.
-fn nearest(wanted: &str, mut names: Vec<String>) -> Vec<String> {
-    names.sort_by_cached_key(|name| {
-        (
-            !name.contains(wanted),
-            strsim::damerau_levenshtein(name, wanted),
-        )
-    });
-    names
-}
-
-/// Quoted and escaped, as a file's names could hold anything.
-fn offer(names: &[String]) -> String {
-    let quoted = names.iter().take(OFFERED).map(|name| format!("{name:?}"));
-    Vec::from_iter(quoted).join(", ")
 }
 
 /// Writes a file of one row-major tensor.

@@ -75,7 +75,7 @@ impl Array {
     }
 
     /// The elements as NumPy's type `descr`, such as `<f4`; `<V2` is bf16.
-    fn bytes(&self, descr: &str) -> Vec<u8> {
+    pub fn bytes(&self, descr: &str) -> Vec<u8> {
         let element = |&value: &f64| {
             let mut bytes = match &descr[1..] {
                 "f8" => value.to_le_bytes().to_vec(),
@@ -156,6 +156,11 @@ pub fn npy_header(version: u8, descr: &str, fortran: bool, shape: &[usize]) -> V
     let order = if fortran { "True" } else { "False" };
     let shape: String = shape.iter().map(|extent| format!("{extent}, ")).collect();
     let text = format!("{{'descr': {descr}, 'fortran_order': {order}, 'shape': ({shape}), }}");
+    npy_header_of(version, &text)
+}
+
+/// `text` is a Python dictionary.
+pub fn npy_header_of(version: u8, text: &str) -> Vec<u8> {
     let width = if version == 1 { 2 } else { 4 };
     let padded = (8 + width + text.len() + 1).next_multiple_of(64) - 8 - width - 1;
     let text = format!("{text:padded$}\n");

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod bench;
+mod conversion;
 #[cfg(all(feature = "cuda", target_os = "linux"))]
 mod cuda;
 mod explain;
@@ -15,6 +16,7 @@ mod pack;
 mod plugin_path;
 mod run;
 mod safetensors;
+mod scales;
 mod support;
 mod tune;
 mod usage;

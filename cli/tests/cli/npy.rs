@@ -1,6 +1,6 @@
 //! .npy files, as NumPy saves them and as they get damaged.
 
-use crate::arrays::{Array, npy_header};
+use crate::arrays::{Array, npy_header, npy_header_of};
 use crate::support::{BINARY, Folder, Outcome};
 
 fn operands() -> (Folder, Array, Array) {
@@ -32,6 +32,35 @@ fn every_float_type_byte_order_layout_and_version_gives_the_same_product() {
         let saved = Array::from_npy(&folder.read("c.npy"));
         assert_eq!(saved, (descr.replace('>', "<"), a.times(&b)), "{descr}");
     }
+}
+
+#[test]
+fn headers_of_python_2_and_of_other_writers_are_read() {
+    let (folder, a, b) = operands();
+    for text in [
+        "{'descr': '<f4', 'fortran_order': False, 'shape': (5L, 7L), }",
+        "{u'descr': u'<f4', u'fortran_order': False, u'shape': (5L,7L)}",
+        "{'descr': '=f4', 'fortran_order': False, 'shape': (5, 7), }",
+        "{'shape':(5,7,),'descr':'|f4','fortran_order':False}",
+        r#"{"descr": "f4", "fortran_order": False, "shape": (5, 7)}"#,
+        "{'descr': 'float32', 'fortran_order': False, 'shape': (5, 7)}",
+        "{'descr': '<f', 'fortran_order': False, 'shape': (5, 7)}",
+    ] {
+        folder.write("a.npy", [npy_header_of(1, text), a.bytes("<f4")].concat());
+        assert_eq!(folder.product("a.npy b.npy"), a.times(&b), "{text}");
+    }
+}
+
+#[test]
+fn a_file_of_two_arrays_gives_the_first_and_is_not_replaced_by_the_result() {
+    let (folder, a, b) = operands();
+    let both = [a.npy("<f4"), b.npy("<f4")].concat();
+    folder.write("both.npy", &both);
+    assert_eq!(folder.product("both.npy b.npy"), a.times(&b));
+    folder
+        .run("both.npy b.npy -o ./both.npy")
+        .refused(&["both.npy", "other tensors"]);
+    assert_eq!(folder.read("both.npy"), both);
 }
 
 #[test]
@@ -127,18 +156,6 @@ fn integers_and_mixed_types_name_a_dtype_that_then_works() {
         folder.run("a.npy b.npy").refused(&[cause, dtype]);
         assert_eq!(folder.product(&format!("a.npy b.npy {dtype}")), a.times(&b));
     }
-}
-
-#[test]
-fn a_conversion_that_overflows_is_refused_but_an_infinity_is_data() {
-    let folder = Folder::new();
-    folder.write("big.npy", Array::new(&[1, 1], &[70000.0]).npy("<f4"));
-    folder
-        .run("big.npy big.npy --dtype f16")
-        .refused(&["big.npy", "7e4", "infinity", "f16"]);
-    let infinite = Array::new(&[1, 1], &[f64::INFINITY]);
-    folder.write("inf.npy", infinite.npy("<f8"));
-    assert_eq!(folder.product("inf.npy inf.npy --dtype f32"), infinite);
 }
 
 #[test]

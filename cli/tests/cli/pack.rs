@@ -96,7 +96,8 @@ fn a_file_of_version_1_still_opens() {
 fn a_later_version_or_metadata_that_does_not_fit_is_refused() {
     let (folder, ..) = operands(10, 9);
     for (key, value, words) in [
-        ("tilefeed.packed", "2", "version \"2\""),
+        ("tilefeed.packed", "3", "version \"3\""),
+        ("tilefeed.packed", "2", "`tilefeed.transposed`"),
         ("tilefeed.tile", "[4, 16]", "`tilefeed.tile`"),
         ("tilefeed.tile", "[0, 0]", "`tilefeed.tile`"),
         ("tilefeed.shape", "[10, 900]", "`tilefeed.shape`"),

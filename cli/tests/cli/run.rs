@@ -85,10 +85,20 @@ fn operands_may_be_stored_transposed_and_a_mismatch_says_so() {
         folder.product("at.npy bt.npy --transpose-a --transpose-b"),
         a.times(&b)
     );
-    folder
-        .run("a.npy bt.npy")
-        .refused(&["[12, 16]", "[8, 16]", "--transpose-b"]);
-    folder.run("at.npy b.npy").refused(&["--transpose-a"]);
+    for (line, advice) in [
+        ("a.npy bt.npy", "fit with --transpose-b\n"),
+        ("at.npy b.npy", "fit with --transpose-a\n"),
+        ("a.npy b.npy --transpose-b", "fit without --transpose-b\n"),
+        ("a.npy b.npy --transpose-a", "fit without --transpose-a\n"),
+        (
+            "at.npy b.npy --transpose-b",
+            "fit with --transpose-a and without --transpose-b\n",
+        ),
+    ] {
+        folder
+            .run(line)
+            .refused(&["must be equal in number", advice]);
+    }
     folder.run("b.npy a.npy").refused(&["[16, 8]", "[12, 16]"]);
 }
 
@@ -170,11 +180,40 @@ fn a_sum_too_large_for_f16_is_pointed_out_and_fits_an_f32_output() {
 }
 
 #[test]
-fn a_pass_that_cancellation_makes_meaningless_is_pointed_out() {
+fn a_result_too_small_for_f16_is_pointed_out() {
     let folder = Folder::new();
-    folder.write("a.npy", Array::new(&[3], &[1e9, 1.0, -1e9]).npy("<f4"));
-    folder.write("b.npy", Array::new(&[3], &[1.0; 3]).npy("<f4"));
-    assert_mentions(&folder.run("a.npy b.npy --verify").stderr, &["100% off"]);
+    folder.write("x.npy", Array::new(&[1, 1], &[1e-4]).npy("<f2"));
+    assert_mentions(
+        &folder.run("x.npy x.npy").stderr,
+        &["underflows", "--out-dtype f32"],
+    );
+}
+
+#[test]
+fn where_rounding_could_hide_a_fault_the_plan_is_verified_on_integers_too() {
+    let (folder, _, b) = operands();
+    folder
+        .write("big.npy", Array::new(&[3], &[1e9, 1.0, -1e9]).npy("<f4"))
+        .write("ones.npy", Array::new(&[3], &[1.0; 3]).npy("<f4"))
+        .write("zeros.npy", Array::new(&[2, 1, 16], &[0.0; 32]).npy("<f2"))
+        .write("q.npy", b.npy("|i1"))
+        .write("s.npy", Array::new(&[8], &[0.5; 8]).npy("<f4"));
+    folder.tilefeed("pack q.npy -o p.safetensors").ok();
+    let integers = |line| {
+        let report = folder.run(&format!("{line} --verify --json")).json();
+        report["verify"]["integers"].clone()
+    };
+    for (line, checked) in [
+        ("big.npy ones.npy", 1),
+        ("--shape 2x3x20001 --dtype bf16 --layout cr --split-k 7", 6),
+        (
+            "zeros.npy p.safetensors --scale-b s.npy --alpha 0.3 --beta 0.1 --c s.npy --bias s.npy",
+            16,
+        ),
+    ] {
+        assert_eq!(integers(line), json!({ "checked": checked, "wrong": 0 }));
+    }
+    assert_eq!(integers("--shape 8x8x64 --dtype f32"), json!(null));
 }
 
 #[test]
@@ -182,9 +221,15 @@ fn f32_is_rounded_to_tf32_only_on_request() {
     let folder = Folder::new();
     let line = "--shape 64x64x64 --dtype f32 --verify --json";
     assert_eq!(folder.run(line).json()["plan"]["tf32"], false);
-    folder
-        .run(&format!("{line} --engine wgmma"))
-        .refused(&["TF32"]);
+    for line in [
+        "run --shape 64x64x64 --device sim --engine wgmma",
+        "bench --shape 64x64x64 --device sim --engine mma",
+        "inspect 64x64x64 --engine wgmma",
+    ] {
+        folder
+            .tilefeed(&format!("{line} --dtype f32"))
+            .refused(&["TF32", "--allow-tf32"]);
+    }
     assert_eq!(
         folder
             .run(&format!("{line} --engine wgmma --allow-tf32"))

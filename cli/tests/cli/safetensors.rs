@@ -1,11 +1,11 @@
 //! .safetensors files, from one tensor to a whole model.
 
-use std::fs::File;
+use std::fs::{self, File};
 
 use serde_json::json;
 
 use crate::arrays::{Array, safetensors, safetensors_file, split_safetensors};
-use crate::support::{BINARY, Folder, Outcome};
+use crate::support::Folder;
 
 fn model() -> (Folder, Array, Array) {
     let (folder, a, b) = (
@@ -106,7 +106,34 @@ fn one_tensor_of_a_ten_gigabyte_file_is_read_in_two() {
         .unwrap();
     file.set_len(start.len() as u64 + REST).unwrap();
 
-    let script = "ulimit -d 2000000 && exec \"$0\" run big.safetensors:w big.safetensors:w -o c.npy --device sim";
-    Outcome::of(folder.command("sh").args(["-c", script, BINARY])).ok();
+    let line = "run big.safetensors:w big.safetensors:w -o c.npy --device sim";
+    folder.limited("-v 2000000", line).ok();
     assert_eq!(Array::from_npy(&folder.read("c.npy")).1, w.times(&w));
+}
+
+#[test]
+fn a_sharded_checkpoint_is_read_through_its_index() {
+    let (folder, a, b) = model();
+    fs::create_dir(folder.path("model")).unwrap();
+    let map = json!({ "x": "1.safetensors", "mlp.w": "2.safetensors", "gone": "3.safetensors", "outside": "../m.safetensors" });
+    let index = json!({ "metadata": { "total_size": 128 }, "weight_map": map });
+    folder
+        .write("model/model.safetensors.index.json", index.to_string())
+        .write("model/config.json", "{}")
+        .write("model/1.safetensors", safetensors(&[("x", "F16", &a)]))
+        .write("model/2.safetensors", safetensors(&[("mlp.w", "F16", &b)]));
+    let line = |rest| format!("{0}:x {0}{rest}", "model/model.safetensors.index.json");
+    assert_eq!(folder.product(&line(":mlp.w")), a.times(&b));
+    for (rest, words) in [
+        ("", "4 tensors"),
+        (":mpl.w", "names are \"mlp.w\""),
+        (":gone", "\"3.safetensors\", which is no file in its folder"),
+        (":outside", "no file in its folder"),
+        (":mlp.w -o model/2.safetensors", "other tensors"),
+    ] {
+        folder.run(&line(rest)).refused(&[words]);
+    }
+    folder
+        .run("model/config.json:x m.safetensors")
+        .refused(&["not the index", "weight_map"]);
 }

@@ -58,6 +58,12 @@ impl Folder {
         Outcome::of(self.command(BINARY).args(line.split_whitespace()))
     }
 
+    /// The same, under a limit of the shell's, such as `-v 1048576`.
+    pub fn limited(&self, ulimit: &str, line: &str) -> Outcome {
+        let script = format!("ulimit {ulimit} && exec \"$0\" {line}");
+        Outcome::of(self.command("sh").args(["-c", &script, BINARY]))
+    }
+
     /// `tilefeed run` on the simulated H100.
     pub fn run(&self, line: &str) -> Outcome {
         self.tilefeed(&format!("run --device sim {line}"))

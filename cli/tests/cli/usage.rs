@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::arrays::{Array, safetensors, safetensors_file};
 use crate::support::{Folder, assert_mentions};
 
 fn each(list: &Value, key: &str) -> Value {
@@ -68,6 +69,7 @@ fn a_wrong_option_is_named_with_what_would_do() {
         ("--device cuda:99", ["cuda:99", "tilefeed devices"]),
         ("--device wgpu:99", ["wgpu:99", "tilefeed devices"]),
         ("--device sim:b200", ["b200", "h100"]),
+        ("--device H100", ["sim:h100", "cuda[:N]"]),
         ("--device tpu", ["tpu", "cuda[:N]"]),
         ("--strategy tma", ["`tma`", "tma_partial"]),
         ("--dtype i8", ["i8", "bf16"]),
@@ -80,4 +82,33 @@ fn a_wrong_option_is_named_with_what_would_do() {
             .refused(&words);
     }
     folder.tilefeed("run a.npy").refused(&["required", "<B>"]);
+}
+
+#[test]
+fn no_message_quotes_more_than_a_little_of_its_input() {
+    let (folder, long) = (Folder::new(), "é".repeat(50_000));
+    let tensor = json!({ &long: { "dtype": &long, "shape": [], "data_offsets": [0, 0] } });
+    folder
+        .write("type.safetensors", safetensors_file(&tensor, &[]))
+        .write(
+            "name.safetensors",
+            safetensors(&[(&long, "F32", &Array::integers(&[1], 1))]),
+        )
+        .write("key.toml", format!("\"{long}\" = 1"))
+        .write(
+            "lines.toml",
+            format!("[[rule]]\nengine = \"{}\"", "x\\n".repeat(9999)),
+        );
+    for line in [
+        "run type.safetensors b.npy".into(),
+        format!("run name.safetensors:x{long} b.npy"),
+        format!("run {long} b.npy"),
+        format!("run --shape {long}"),
+        "explain 8x8x8 --config key.toml".into(),
+        "explain 8x8x8 --config lines.toml".into(),
+    ] {
+        let outcome = folder.tilefeed(&line);
+        assert!(outcome.stderr.len() < 2000, "{}", outcome.stderr);
+        outcome.refused(&["error"]);
+    }
 }

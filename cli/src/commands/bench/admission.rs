@@ -42,14 +42,18 @@ pub fn admit(
     let bytes = Workload::footprint(&target.client, &matmul)?;
     let plan = registry.choose(&target.device, &problem)?;
     limits::check_product(target, &matmul, &problem, &plan, false)?;
-    if target.kind != Kind::Gpu {
-        // The uniform data, the integers, and the host's copy of one of them.
-        let set: u64 = [&matmul.a, &matmul.b, &matmul.out]
-            .map(limits::bytes)
-            .iter()
-            .sum();
-        limits::check_host(4 * set)?;
-    }
+    // The host keeps the uniform data and the integers, and a transfer stages two copies.
+    let set: u64 = [&matmul.a, &matmul.b, &matmul.out]
+        .map(limits::bytes)
+        .iter()
+        .sum();
+    let buffers = match target.kind {
+        Kind::Gpu => 0,
+        // It keeps no pools.
+        Kind::Simulator => bytes,
+        Kind::SoftwareDriver => 2 * bytes,
+    };
+    limits::check_host(4 * set + buffers + Workload::reference_footprint(&matmul)?)?;
     Ok(bytes)
 }
 

@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use tilefeed::host::HostMatrix;
-use tilefeed::{DType, Geometry, Matmul, product_shape};
+use tilefeed::{DType, Geometry, Matmul, TensorError, product_shape};
 
 use super::Args;
-use crate::Error;
 use crate::args::DEFAULT_DTYPE;
-use crate::files::{Element, Fault, StoredTensor};
+use crate::files::{self, Element, Fault, StoredTensor};
+use crate::{Error, limits};
 
 /// A product whose data has not been read yet.
 pub struct Job {
@@ -35,6 +35,9 @@ impl Job {
     pub fn new(args: &Args) -> Result<Self, Error> {
         let (dtype, mut a, mut b) = operands(args)?;
 
+        let scale_a = scale(args.scale_a.as_deref(), &a, args.transpose_a)?;
+        let scale_b = scale(args.scale_b.as_deref(), &b, args.transpose_b)?;
+
         // As in numpy.matmul, a vector is a row on the left and a column on the right.
         let [is_row, is_column] = [&a, &b].map(|tensor| tensor.geometry.shape.len() == 1);
         if is_row {
@@ -43,7 +46,9 @@ impl Job {
         if is_column {
             b.geometry = as_row(&b.geometry).transposed();
         }
-        let shape = shape_of_product(&a.geometry, &b.geometry)?;
+        let shape = product_shape(&a.geometry.shape, &b.geometry.shape).map_err(|error| {
+            misfit(error, [&a.geometry, &b.geometry], [is_row, is_column], args)
+        })?;
         let mut result_shape = shape.clone();
         if is_row {
             result_shape.remove(shape.len() - 2);
@@ -74,10 +79,6 @@ impl Job {
             }
             Ok(tensor)
         };
-        let scale = |path: &Option<PathBuf>, transposed| {
-            let file = path.as_deref().map(StoredTensor::open).transpose();
-            file.map(|file| file.map(|file| Tensor::file(file, DType::F32, transposed)))
-        };
         let out = Tensor {
             geometry: Geometry::row_major(&shape, args.out_dtype.unwrap_or(dtype)),
             data: Data::Poison,
@@ -86,8 +87,7 @@ impl Job {
         matmul.beta = args.beta.unwrap_or(0.0);
         matmul.c = args.c.as_ref().map(addend).transpose()?;
         matmul.bias = args.bias.as_ref().map(addend).transpose()?;
-        matmul.scale_a = scale(&args.scale_a, args.transpose_a)?;
-        matmul.scale_b = scale(&args.scale_b, args.transpose_b)?;
+        (matmul.scale_a, matmul.scale_b) = (scale_a, scale_b);
         Ok(Self {
             matmul,
             result_shape,
@@ -112,14 +112,21 @@ impl Job {
         files.into_iter()
     }
 
+    /// The most memory that loading takes: every tensor, and one more as its file stores it.
+    pub fn loading_bytes(&self) -> u64 {
+        let mut bytes = self.files().map(StoredTensor::bytes).max().unwrap_or(0);
+        (self.matmul).map(|tensor| bytes = bytes.saturating_add(limits::bytes(&tensor.geometry)));
+        bytes
+    }
+
     pub fn load(&self) -> Result<Matmul<HostMatrix>, Error> {
         let each = self.matmul.map(Tensor::load);
         let mut loaded = Matmul::new(each.a?, each.b?, each.out?).alpha(each.alpha);
         loaded.beta = each.beta;
         loaded.c = each.c.transpose()?;
         loaded.bias = each.bias.transpose()?;
-        loaded.scale_a = each.scale_a.transpose()?;
-        loaded.scale_b = each.scale_b.transpose()?;
+        loaded.scale_a = each.scale_a.transpose().map_err(files::Error::of_scales)?;
+        loaded.scale_b = each.scale_b.transpose().map_err(files::Error::of_scales)?;
         Ok(loaded)
     }
 }
@@ -137,7 +144,7 @@ impl Tensor {
         }
     }
 
-    fn load(&self) -> Result<HostMatrix, Error> {
+    fn load(&self) -> Result<HostMatrix, files::Error> {
         let geometry = self.geometry.clone();
         Ok(match &self.data {
             Data::File(file) => file.load(geometry)?,
@@ -199,25 +206,54 @@ fn operands(args: &Args) -> Result<(DType, Tensor, Tensor), Error> {
     ))
 }
 
+/// An operand's scales. They lie as the operand's file does, and turn with it.
+fn scale(path: Option<&Path>, operand: &Tensor, transposed: bool) -> Result<Option<Tensor>, Error> {
+    let Some(path) = path else { return Ok(None) };
+    let scales = StoredTensor::open(path)?;
+    let was_transposed = match &operand.data {
+        Data::File(operand) => operand.needs_transposed(&scales)?,
+        _ => false,
+    };
+    Ok(Some(Tensor::file(
+        scales,
+        DType::F32,
+        transposed != was_transposed,
+    )))
+}
+
 fn as_row(vector: &Geometry) -> Geometry {
     Geometry::row_major(&[1, vector.shape[0]], vector.dtype)
 }
 
-/// The product's shape, or else what is wrong and whether a transposition would put it right.
-fn shape_of_product(a: &Geometry, b: &Geometry) -> Result<Vec<usize>, Error> {
-    product_shape(&a.shape, &b.shape).map_err(|error| {
-        let [turned_a, turned_b] = [a, b].map(|operand| operand.clone().transposed().shape);
-        let fits = |a: &[usize], b: &[usize]| product_shape(a, b).is_ok();
-        if fits(&a.shape, &turned_b) {
-            Error::Usage(format!(
-                "{error}; they would fit with B transposed (--transpose-b)"
-            ))
-        } else if fits(&turned_a, &b.shape) {
-            Error::Usage(format!(
-                "{error}; they would fit with A transposed (--transpose-a)"
-            ))
-        } else {
-            error.into()
+/// Adds to a mismatch of shapes which transposition, given or left out, would put it right.
+fn misfit(
+    error: TensorError,
+    operands: [&Geometry; 2],
+    is_vector: [bool; 2],
+    args: &Args,
+) -> Error {
+    let flags = [
+        ("--transpose-a", args.transpose_a),
+        ("--transpose-b", args.transpose_b),
+    ];
+    let advice = |sides: &[usize]| {
+        let mut turned = operands.map(Geometry::clone);
+        for &side in sides.iter().filter(|&&side| !is_vector[side]) {
+            turned[side] = turned[side].clone().transposed();
         }
-    })
+        product_shape(&turned[0].shape, &turned[1].shape).ok()?;
+        let changes = sides.iter().map(|&side| match flags[side] {
+            (flag, true) => format!("without {flag}"),
+            (flag, false) => format!("with {flag}"),
+        });
+        Some(Vec::from_iter(changes).join(" and "))
+    };
+    let mut cures = Vec::from_iter([&[0][..], &[1]].into_iter().filter_map(advice));
+    if cures.is_empty() {
+        cures.extend(advice(&[0, 1]));
+    }
+    match cures.is_empty() {
+        true => error.into(),
+        false => Error::Usage(format!("{error}; they would fit {}", cures.join(", or "))),
+    }
 }

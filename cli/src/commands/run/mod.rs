@@ -2,11 +2,12 @@
 
 mod job;
 mod report;
+mod verify;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use tilefeed::host::{Coverage, DeviceMatrix, HostMatrix, Reference, Tolerance, Verdict};
+use tilefeed::host::{DeviceMatrix, HostMatrix};
 use tilefeed::{DType, Layout, Matmul, Plan, Registry, Shape};
 
 use crate::args::{DeviceArgs, SelectionArgs, float_dtype};
@@ -15,9 +16,10 @@ use crate::target::Target;
 use crate::{Error, limits, progress};
 use job::Job;
 use report::Report;
+use verify::Verification;
 
-/// A relative error well above that of rounding to any output type.
-const SUSPECT_ERROR: f64 = 0.05;
+/// The least number that f16 holds with all its digits.
+const LEAST_NORMAL_F16: f64 = 1.0 / 16384.0;
 
 /// Multiply two matrices: alpha * A B + beta * C + bias
 ///
@@ -73,7 +75,7 @@ pub struct Args {
     /// B is int8, and these are its scales: one, or one for each of the N columns
     #[arg(long, value_name = "FILE")]
     scale_b: Option<PathBuf>,
-    /// Check every element against an f64 reference
+    /// Check every element against an f64 reference, and the plan on exact integers if need be
     #[arg(long)]
     verify: bool,
     /// Print one JSON document
@@ -98,6 +100,7 @@ pub fn run(args: Args) -> Result<(), Error> {
     let (target, plan) = args.device.open(|target| {
         let plan = registry.choose(&target.device, &problem)?;
         limits::check_product(target, &geometry, &problem, &plan, args.verify)?;
+        limits::check_host(job.loading_bytes())?;
         Ok(plan)
     })?;
 
@@ -106,13 +109,15 @@ pub fn run(args: Args) -> Result<(), Error> {
     let time = progress::during(multiplying, || {
         multiply(&target, &registry, &plan, &mut tensors)
     })?;
-    let verdict = (args
-        .verify
-        .then(|| progress::during("verifying", || verify(&tensors, &plan))))
-    .transpose()?;
-    warn_of_overflow(&tensors.out, problem.dtype);
+    let verify = || {
+        Verification::new(&target.client, &tensors, plan.tf32, |integers| {
+            multiply(&target, &registry, &plan, integers).map(drop)
+        })
+    };
+    let verification = (args.verify.then(|| progress::during("verifying", verify))).transpose()?;
+    warn_of_range(&tensors.out, problem.dtype);
 
-    let wrong = verdict.as_ref().filter(|verdict| verdict.wrong > 0);
+    let wrong = verification.as_ref().filter(|it| !it.passed());
     let destination = destination.filter(|_| wrong.is_none());
     if let Some(destination) = &destination {
         progress::during("saving", || {
@@ -124,7 +129,7 @@ pub fn run(args: Args) -> Result<(), Error> {
         problem: &problem,
         plan,
         time,
-        verdict: verdict.as_ref(),
+        verification: verification.as_ref(),
         shape: job.result_shape(),
         saved: args
             .output
@@ -137,9 +142,9 @@ pub fn run(args: Args) -> Result<(), Error> {
         report.print()
     };
     // A wrong result is a failure even if nobody read the report.
-    wrong.map_or(printed, |verdict| {
+    wrong.map_or(printed, |verification| {
         Err(Error::Failed(format!(
-            "verification failed, and nothing was saved: {verdict}"
+            "verification failed, and nothing was saved: {verification}"
         )))
     })
 }
@@ -160,22 +165,13 @@ fn multiply(
     Ok(start.elapsed())
 }
 
-fn verify(tensors: &Matmul<HostMatrix>, plan: &Plan) -> Result<Verdict, Error> {
-    let reference = Reference::new(&tensors.map(|tensor| tensor), Coverage::All)?;
-    let verdict = reference.check(&tensors.out, Tolerance::Rounding { tf32: plan.tf32 });
-    if verdict.wrong == 0 && verdict.relative_error > SUSPECT_ERROR {
-        progress::note(format_args!(
-            "the result is {:.0}% off; rounding could explain that in sums like these, so the pass proves little",
-            100.0 * verdict.relative_error
-        ));
-    }
-    Ok(verdict)
-}
-
-/// A sum that outgrows its type becomes infinite by rights, so it verifies.
-fn warn_of_overflow(out: &HostMatrix, multiplied: DType) {
-    let mut count = 0;
-    out.for_each(|value| count += usize::from(!value.is_finite()));
+/// A sum that its type cannot hold becomes infinite or zero by rights, so it verifies.
+fn warn_of_range(out: &HostMatrix, multiplied: DType) {
+    let (mut count, mut largest) = (0, 0f64);
+    out.for_each(|value| {
+        count += usize::from(!value.is_finite());
+        largest = largest.max(value.abs());
+    });
     let advice = match (out.geometry().dtype, multiplied) {
         (DType::F16, _) => "; f16 ends at 65504, so try --out-dtype f32",
         (_, DType::F16) => "; if an operand passes 65504, where f16 ends, try --dtype bf16",
@@ -184,6 +180,13 @@ fn warn_of_overflow(out: &HostMatrix, multiplied: DType) {
     if count > 0 {
         progress::note(format_args!(
             "{count} elements of the result are infinite or NaN{advice}"
+        ));
+    } else if out.geometry().dtype == DType::F16
+        && out.geometry().span() > 0
+        && largest < LEAST_NORMAL_F16
+    {
+        progress::note(format_args!(
+            "the whole result is under {LEAST_NORMAL_F16:.1e}, where f16 underflows; try --out-dtype f32"
         ));
     }
 }

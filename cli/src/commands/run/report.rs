@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::{Value, json};
-use tilefeed::host::Verdict;
 use tilefeed::{DType, Plan, Problem, Shape};
 
+use super::Verification;
 use crate::Error;
 use crate::output::{self, outln};
 use crate::target::Target;
@@ -17,7 +17,7 @@ pub struct Report<'a> {
     pub problem: &'a Problem,
     pub plan: Plan,
     pub time: Duration,
-    pub verdict: Option<&'a Verdict>,
+    pub verification: Option<&'a Verification>,
     pub shape: &'a [usize],
     /// The file, and the type that it holds.
     pub saved: Option<(&'a Path, DType)>,
@@ -37,13 +37,13 @@ impl Report<'_> {
         outln!("problem  {} {}", Shape::of(problem), problem.dtype)?;
         outln!("plan     {plan}")?;
         outln!("time     {time:.2?}, compiling the kernel and reading back included")?;
-        if let Some(verdict) = self.verdict {
-            let word = if verdict.wrong == 0 {
+        if let Some(verification) = self.verification {
+            let word = if verification.passed() {
                 "passed"
             } else {
                 "FAILED"
             };
-            outln!("verify   {word} against an f64 reference: {verdict}")?;
+            outln!("verify   {word} against an f64 reference: {verification}")?;
         }
         let dtype = problem.out.dtype;
         match self.saved {
@@ -67,14 +67,18 @@ impl Report<'_> {
             verify: Option<Value>,
             result: Value,
         }
-        let verify = self.verdict.map(|verdict| {
+        let verify = self.verification.map(|verification| {
+            let verdict = &verification.result;
+            let integers = (verification.integers.as_ref())
+                .map(|verdict| json!({ "checked": verdict.checked, "wrong": verdict.wrong }));
             json!({
-                "passed": verdict.wrong == 0,
+                "passed": verification.passed(),
                 "checked": verdict.checked,
                 "wrong": verdict.wrong,
                 "max_error": verdict.max_error,
                 "relative_error": verdict.relative_error,
                 "share_of_bound": verdict.share_of_bound,
+                "integers": integers,
             })
         });
         let file = self.saved.map(|(path, _)| path.to_string_lossy());

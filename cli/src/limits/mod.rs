@@ -1,18 +1,25 @@
 //! What is too large to start on. All of it is known from shapes, before anything is allocated.
 
+mod host;
+
 use indicatif::BinaryBytes;
-use sysinfo::{MemoryRefreshKind, System};
+use tilefeed::host::{Coverage, Reference};
 use tilefeed::{Engine, Geometry, Matmul, OutOfMemory, Plan, Problem};
 
 use crate::target::{Kind, Target};
+pub use host::{check_host, spare_addresses};
 
 /// A job that is past a limit.
 #[derive(Debug, thiserror::Error)]
 pub enum TooLarge {
     #[error(transparent)]
     Device(#[from] OutOfMemory),
-    #[error("this needs about {} of host memory; the limit is the {} that is available", BinaryBytes(*needs), BinaryBytes(*limit))]
-    Host { needs: u64, limit: u64 },
+    #[error("this needs about {} of host memory; the limit is the {} that {by}", BinaryBytes(*needs), BinaryBytes(*limit))]
+    Host {
+        needs: u64,
+        limit: u64,
+        by: &'static str,
+    },
     #[error(
         "this is {needs:.2e} multiply-adds in whole tiles; the simulator's limit on the {engine} engine is {limit:.2e}"
     )]
@@ -87,29 +94,19 @@ pub fn check_product(
         }
     }
 
-    // A transfer stages two copies of its buffer. The reference holds two f64 for each element of
-    // the output, and one batch of B.
-    let device = if target.kind == Kind::Gpu { 0 } else { total };
-    let reference = match verified {
-        true => sum(&[product(&[batches, m, n, 16]), product(&[n, k, 8])]),
-        false => 0,
+    // Verifying may run the plan again, on tensors of its own.
+    let (sets, reference) = match verified {
+        true => (2, Reference::footprint(matmul, Coverage::All)),
+        false => (1, 0),
     };
-    check_host(sum(&[total, largest, largest, device, reference]))
-}
-
-/// Checks that the host, or the container that this runs in, can give `needs` bytes.
-pub fn check_host(needs: u64) -> Result<(), TooLarge> {
-    let mut system = System::new();
-    system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
-    let container = system.cgroup_limits().map_or(u64::MAX, |limits| {
-        limits.total_memory.saturating_sub(limits.rss)
-    });
-    let limit = system.available_memory().min(container);
-    // A system that does not say how much it has reports none.
-    if needs > limit && system.total_memory() > 0 {
-        return Err(TooLarge::Host { needs, limit });
-    }
-    Ok(())
+    let sets = sets + u64::from(target.kind != Kind::Gpu);
+    // A transfer stages two copies of its buffer.
+    check_host(sum(&[
+        total.saturating_mul(sets),
+        largest,
+        largest,
+        reference,
+    ]))
 }
 
 fn sum(bytes: &[u64]) -> u64 {
@@ -143,11 +140,5 @@ mod tests {
         assert!(
             matches!(check(four.bias(out)), Err(TooLarge::Device(OutOfMemory::Total { limit, .. })) if limit == 24 << 30)
         );
-    }
-
-    #[test]
-    fn the_host_has_a_mebibyte_but_not_an_exbibyte() {
-        assert!(check_host(1 << 20).is_ok());
-        assert!(matches!(check_host(1 << 60), Err(TooLarge::Host { .. })));
     }
 }
