@@ -1,4 +1,4 @@
-//! The element types of matrices.
+//! The element types of matrices: one table, from which all that is known of a type follows.
 
 use std::{fmt, str::FromStr};
 
@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 /// The type of a matrix's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase", try_from = "String")]
+#[non_exhaustive]
 pub enum DType {
     /// IEEE double precision.
     F64,
@@ -19,51 +20,164 @@ pub enum DType {
     BF16,
     /// Signed bytes: a quantized operand, which needs a scale.
     I8,
+    /// An 8-bit float up to 448, with no infinities: OCP's E4M3, and PyTorch's `float8_e4m3fn`.
+    E4M3,
+    /// An 8-bit float up to 57,344: the top byte of an `f16`.
+    E5M2,
 }
+
+/// How a type's bits stand for numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Encoding {
+    /// Two's complement.
+    Integer,
+    /// A sign, so many bits of biased exponent, and the fraction. The last exponent is for
+    /// infinities and NaNs; without infinities it holds numbers, and only all ones is NaN.
+    Float { exponent: u32, infinities: bool },
+}
+
+struct Row {
+    dtype: DType,
+    /// Its own, then the others that it goes by.
+    names: &'static [&'static str],
+    bits: u32,
+    encoding: Encoding,
+    elem: ElemType,
+}
+
+/// In the order of the enum.
+#[rustfmt::skip]
+const TABLE: &[Row] = {
+    use {DType::*, ElemType::{Float, Int}};
+    const fn ieee(exponent: u32) -> Encoding { Encoding::Float { exponent, infinities: true } }
+    const fn finite(exponent: u32) -> Encoding { Encoding::Float { exponent, infinities: false } }
+    const fn row(dtype: DType, bits: u32, encoding: Encoding, elem: ElemType, names: &'static [&'static str]) -> Row {
+        Row { dtype, names, bits, encoding, elem }
+    }
+    &[
+        row(F64,  64, ieee(11),          Float(FloatKind::F64),  &["f64", "fp64", "float64", "double"]),
+        row(F32,  32, ieee(8),           Float(FloatKind::F32),  &["f32", "fp32", "float32", "float"]),
+        row(F16,  16, ieee(5),           Float(FloatKind::F16),  &["f16", "fp16", "float16", "half"]),
+        row(BF16, 16, ieee(8),           Float(FloatKind::BF16), &["bf16", "bfloat16"]),
+        row(I8,    8, Encoding::Integer, Int(IntKind::I8),       &["i8", "int8"]),
+        row(E4M3,  8, finite(4),         Float(FloatKind::E4M3), &["e4m3", "fp8", "f8_e4m3", "float8_e4m3fn"]),
+        row(E5M2,  8, ieee(5),           Float(FloatKind::E5M2), &["e5m2", "f8_e5m2", "float8_e5m2"]),
+    ]
+};
 
 /// A name or a CubeCL type that is no [`DType`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("unknown dtype `{0}`, expected one of `f64`, `f32`, `f16`, `bf16`, `i8`")]
+#[error("unknown dtype `{0}`, expected one of `{names}`", names = DType::ALL.map(DType::name).join("`, `"))]
 pub struct UnknownDType(pub String);
 
 impl DType {
-    /// The types that a product can have.
+    /// Every type.
+    pub const ALL: [Self; TABLE.len()] = {
+        let (mut all, mut i) = ([Self::F64; TABLE.len()], 0);
+        while i < all.len() {
+            assert!(TABLE[i].dtype as usize == i);
+            all[i] = TABLE[i].dtype;
+            i += 1;
+        }
+        all
+    };
+
+    /// The types that are not [quantized](Self::is_quantized).
     pub const FLOATS: [Self; 4] = [Self::F64, Self::F32, Self::F16, Self::BF16];
 
-    /// The type of this name, if a product can have it.
+    /// The type of this name, if it is one of [`FLOATS`](Self::FLOATS).
     pub fn float_named(name: &str) -> Option<Self> {
         name.parse()
             .ok()
             .filter(|dtype| Self::FLOATS.contains(dtype))
     }
 
+    const fn row(self) -> &'static Row {
+        &TABLE[self as usize]
+    }
+
+    /// The short name.
+    pub const fn name(self) -> &'static str {
+        self.row().names[0]
+    }
+
+    /// Bits in one element.
+    pub const fn bits(self) -> u32 {
+        self.row().bits
+    }
+
     /// Bytes in one element.
     pub const fn size(self) -> u32 {
-        match self {
-            Self::F64 => 8,
-            Self::F32 => 4,
-            Self::F16 | Self::BF16 => 2,
-            Self::I8 => 1,
+        self.bits() / 8
+    }
+
+    pub(crate) const fn encoding(self) -> Encoding {
+        self.row().encoding
+    }
+
+    /// Whether it is so narrow that an operand of it may have scales.
+    pub const fn is_quantized(self) -> bool {
+        self.bits() <= 8
+    }
+
+    /// Whether it has whole numbers alone.
+    pub const fn is_integer(self) -> bool {
+        matches!(self.encoding(), Encoding::Integer)
+    }
+
+    /// Whether it has infinities. Every float has NaN.
+    pub const fn has_infinities(self) -> bool {
+        matches!(
+            self.encoding(),
+            Encoding::Float {
+                infinities: true,
+                ..
+            }
+        )
+    }
+
+    /// Its significant bits, a float's leading one included.
+    pub const fn precision(self) -> u32 {
+        match self.encoding() {
+            Encoding::Integer => self.bits() - 1,
+            Encoding::Float { exponent, .. } => self.bits() - exponent,
         }
     }
 
-    /// The type in which products of this type are summed.
+    /// The exponent of its least normal number. Below that, its numbers are evenly spaced.
+    pub const fn least_exponent(self) -> i32 {
+        match self.encoding() {
+            Encoding::Integer => self.precision() as i32 - 1,
+            Encoding::Float { exponent, .. } => 2 - (1 << (exponent - 1)),
+        }
+    }
+
+    /// Its largest finite number.
+    pub fn largest(self) -> f64 {
+        let (bias, place) = (
+            1 - self.least_exponent(),
+            2f64.powi(1 - self.precision() as i32),
+        );
+        match self.encoding() {
+            Encoding::Integer => 2f64.powi(self.precision() as i32) - 1.0,
+            _ if self.has_infinities() => (2.0 - place) * 2f64.powi(bias),
+            _ => (2.0 - 2.0 * place) * 2f64.powi(bias + 1),
+        }
+    }
+
+    /// Whether every number of `other` is one of its own.
+    pub fn holds(self, other: Self) -> bool {
+        let finest = |dtype: Self| dtype.least_exponent() - dtype.precision() as i32;
+        self == other
+            || !self.is_quantized()
+                && self.precision() >= other.precision()
+                && self.largest() >= other.largest()
+                && finest(self) <= finest(other)
+    }
+
+    /// The float in which products of this type are summed.
     pub const fn accumulator(self) -> Self {
-        match self {
-            Self::F64 => Self::F64,
-            _ => Self::F32,
-        }
-    }
-
-    /// The short name, which PTX uses too.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::F64 => "f64",
-            Self::F32 => "f32",
-            Self::F16 => "f16",
-            Self::BF16 => "bf16",
-            Self::I8 => "i8",
-        }
+        if self.bits() > 32 { self } else { Self::F32 }
     }
 }
 
@@ -77,14 +191,9 @@ impl FromStr for DType {
     type Err = UnknownDType;
 
     fn from_str(name: &str) -> Result<Self, UnknownDType> {
-        match name.to_ascii_lowercase().as_str() {
-            "f64" | "fp64" | "float64" | "double" => Ok(Self::F64),
-            "f32" | "fp32" | "float32" | "float" => Ok(Self::F32),
-            "f16" | "fp16" | "float16" | "half" => Ok(Self::F16),
-            "bf16" | "bfloat16" => Ok(Self::BF16),
-            "i8" | "int8" => Ok(Self::I8),
-            _ => Err(UnknownDType(name.into())),
-        }
+        let is_it = |row: &&Row| row.names.iter().any(|own| own.eq_ignore_ascii_case(name));
+        let found = TABLE.iter().find(is_it).map(|row| row.dtype);
+        found.ok_or_else(|| UnknownDType(name.into()))
     }
 }
 
@@ -98,13 +207,7 @@ impl TryFrom<String> for DType {
 
 impl From<DType> for ElemType {
     fn from(dtype: DType) -> Self {
-        match dtype {
-            DType::F64 => Self::Float(FloatKind::F64),
-            DType::F32 => Self::Float(FloatKind::F32),
-            DType::F16 => Self::Float(FloatKind::F16),
-            DType::BF16 => Self::Float(FloatKind::BF16),
-            DType::I8 => Self::Int(IntKind::I8),
-        }
+        dtype.row().elem
     }
 }
 
@@ -112,8 +215,41 @@ impl TryFrom<ElemType> for DType {
     type Error = UnknownDType;
 
     fn try_from(elem: ElemType) -> Result<Self, UnknownDType> {
-        let mut all = Self::FLOATS.into_iter().chain([Self::I8]);
-        all.find(|&dtype| ElemType::from(dtype) == elem)
-            .ok_or_else(|| UnknownDType(elem.to_string()))
+        let found = TABLE
+            .iter()
+            .find(|row| row.elem == elem)
+            .map(|row| row.dtype);
+        found.ok_or_else(|| UnknownDType(elem.to_string()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::DType::*;
+
+    #[test]
+    fn the_table_gives_each_types_published_limits() {
+        for (dtype, precision, least_exponent, largest) in [
+            (F64, 53, -1022, f64::MAX),
+            (F32, 24, -126, f32::MAX.into()),
+            (F16, 11, -14, 65_504.0),
+            (BF16, 8, -126, f32::from_bits(0x7F7F_0000).into()),
+            (E4M3, 4, -6, 448.0),
+            (E5M2, 3, -14, 57_344.0),
+            (I8, 7, 6, 127.0),
+        ] {
+            let found = (dtype.precision(), dtype.least_exponent(), dtype.largest());
+            assert_eq!(found, (precision, least_exponent, largest), "{dtype}");
+        }
+    }
+
+    #[test]
+    fn both_16_bit_floats_hold_every_8_bit_type_but_not_each_other() {
+        assert!(
+            [I8, E4M3, E5M2]
+                .iter()
+                .all(|&narrow| F16.holds(narrow) && BF16.holds(narrow))
+        );
+        assert!(!F16.holds(BF16) && !BF16.holds(F16) && !E5M2.holds(E4M3) && !F32.holds(F64));
     }
 }

@@ -31,7 +31,7 @@ mod loading;
 
 pub use device::{Device, DeviceKind, OutOfMemory};
 pub use dtype::{DType, UnknownDType};
-pub use engine::Engine;
+pub use engine::{Arithmetic, Engine, ScaleAt, SumType as Accumulator};
 pub use kernel::labels::here;
 pub use kernel::tensor_map::{BatchCoordinate, BatchCoordinateLaunch, MapDim};
 pub use loading::{
@@ -46,7 +46,7 @@ pub use plan::{
 };
 pub use plugins::{BadName, Plugins};
 pub use problem::{
-    CheckedMatmul, Error, Geometry, MAX_EXTENT, Matmul, Matrix, Problem, StoredTiles, View,
+    CheckedMatmul, Error, Geometry, MAX_EXTENT, Matmul, Matrix, Problem, Scales, StoredTiles, View,
     product_shape,
 };
 pub use role::{Planes, Role, RoleRule, UNITS_PER_PLANE};
@@ -74,3 +74,7 @@ pub mod __private {
 /// Raise it when a change here alters how plans compare in speed: tuned times from before then stop
 /// deciding the choice.
 pub const KERNEL_VERSION: u32 = 1;
+
+fn gcd(a: u32, b: u32) -> u32 {
+    if b == 0 { a } else { gcd(b, a % b) }
+}

@@ -15,6 +15,7 @@ pub fn decode(dtype: DType, bytes: &[u8]) -> f64 {
         DType::F16 => f16::from_le_bytes(array(bytes)).into(),
         DType::BF16 => bf16::from_le_bytes(array(bytes)).into(),
         DType::I8 => (bytes[0] as i8).into(),
+        _ => unimplemented!("{dtype} on the host"),
     }
 }
 
@@ -27,6 +28,7 @@ pub fn encode(dtype: DType, value: f64, bytes: &mut [u8]) {
         DType::F16 => bytes[..2].copy_from_slice(&f16::from_f32(to_odd(value)).to_le_bytes()),
         DType::BF16 => bytes[..2].copy_from_slice(&bf16::from_f32(to_odd(value)).to_le_bytes()),
         DType::I8 => bytes[0] = value.round_ties_even() as i8 as u8,
+        _ => unimplemented!("{dtype} on the host"),
     }
 }
 
@@ -57,7 +59,7 @@ pub(crate) fn rounding_error(dtype: DType) -> (f64, f64) {
         DType::F32 => (24, -126),
         DType::F16 => (11, -24),
         DType::BF16 => (8, -126),
-        DType::I8 => (7, 0),
+        _ => (7, 0),
     };
     (2f64.powi(-bits), 2f64.powi(least_exponent))
 }

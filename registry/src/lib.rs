@@ -16,6 +16,7 @@ mod probe;
 mod ranking;
 mod registry;
 mod rejection;
+mod scaling;
 mod shape;
 pub mod tuning;
 
@@ -36,12 +37,13 @@ pub use probe::{Unusable, cuda_headers, probe};
 pub use ranking::Source;
 pub use registry::Registry;
 pub use rejection::{NoPlan, Rejection};
+pub use scaling::{BadScaling, Scaling};
 pub use shape::{BadLayout, BadShape, Layout, Shape};
 pub use tilefeed_core::Error as TensorError;
 pub use tilefeed_core::{
-    DType, Decline, Device, DeviceKind, Engine, Flow, Geometry, MAX_EXTENT, Matmul, Matrix,
-    OutOfMemory, Plan, Plugins, Problem, ReaderMode, StoredTiles, StrategyPair, Swizzle, Tile,
-    ValidPlan, product_shape,
+    Accumulator, Arithmetic, DType, Decline, Device, DeviceKind, Engine, Flow, Geometry,
+    MAX_EXTENT, Matmul, Matrix, OutOfMemory, Plan, Plugins, Problem, ReaderMode, ScaleAt, Scales,
+    Side, StoredTiles, StrategyPair, Swizzle, Tile, ValidPlan, View, product_shape,
 };
 pub use tilefeed_host as host;
 // A crate that no code names is not linked, and its strategy would be missing.

@@ -5,6 +5,8 @@ use std::{fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 use tilefeed_core::{DType, Geometry, MAX_EXTENT, Matmul, Problem};
 
+use crate::Scaling;
+
 /// The sizes of `C[M, N] = A[M, K] B[K, N]`, written `MxNxK` or `BxMxNxK`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -45,8 +47,14 @@ impl Shape {
     }
 
     /// The product of dense operands into a dense, row-major output. With a batch of one, the
-    /// tensors have two dimensions.
+    /// tensors have two dimensions. 8-bit operands get the default [`Scaling`].
     pub fn matmul(self, layout: Layout, dtype: DType) -> Matmul<Geometry> {
+        self.scaled_matmul(layout, dtype, Scaling::default())
+    }
+
+    /// The same, with these scales if the operands have 8 bits. Their output is bf16 for fp8, and f32
+    /// for integers.
+    pub fn scaled_matmul(self, layout: Layout, dtype: DType, scaling: Scaling) -> Matmul<Geometry> {
         let Self { batch, m, n, k } = self;
         let row_major = |rows, columns| match batch {
             1 => Geometry::row_major(&[rows, columns], dtype),
@@ -60,7 +68,16 @@ impl Shape {
             }
         };
         let [a, b] = layout.row_major();
-        Matmul::new(dense(m, k, a), dense(k, n, b), row_major(m, n))
+        let mut matmul = Matmul::new(dense(m, k, a), dense(k, n, b), row_major(m, n));
+        if !dtype.is_quantized() {
+            return matmul;
+        }
+        matmul.out.dtype = if dtype.is_integer() {
+            DType::F32
+        } else {
+            DType::BF16
+        };
+        scaling.applied_to(matmul, self)
     }
 
     /// Multiplications and additions in all the products.

@@ -1,5 +1,7 @@
 //! What multiplies a pair of stages into a tile's sums.
 
+mod arithmetic;
+mod instruction;
 mod mma;
 mod quad;
 mod register_tile;
@@ -11,6 +13,7 @@ use std::fmt;
 use cubecl::prelude::*;
 use serde::{Deserialize, Serialize};
 
+pub use arithmetic::{Accumulator as SumType, Arithmetic, ScaleAt};
 pub(crate) use mma::MmaSums;
 pub(crate) use unit::UnitSums;
 pub(crate) use wgmma::{WARPGROUP, WgmmaSums, register_split};
@@ -46,6 +49,23 @@ impl Engine {
             Self::Mma => "mma",
             Self::Wgmma => "wgmma",
         }
+    }
+
+    /// Whether it multiplies on tensor cores.
+    pub fn has_tensor_cores(self) -> bool {
+        self != Self::Unit
+    }
+
+    fn instruction(self, device: &Device, inputs: [DType; 2]) -> Option<instruction::Instruction> {
+        let table = if self.has_tensor_cores() {
+            instruction::TENSOR_CORE
+        } else {
+            instruction::MULTIPLY_ADD
+        };
+        let is_it = |row: &&instruction::Instruction| {
+            row.inputs == inputs && row.since <= device.sm().unwrap_or(0).max(80)
+        };
+        table.iter().find(is_it).copied()
     }
 
     /// Declines a device or a type that the engine does not have.

@@ -40,7 +40,7 @@ impl Operand {
         Self {
             side,
             view: turn(view),
-            scale: scale.as_ref().map(turn),
+            scale: scale.as_ref().map(|scales| turn(&scales.view)),
             k_major,
         }
     }

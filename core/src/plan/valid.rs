@@ -160,6 +160,16 @@ pub struct Loading {
 impl Device {
     /// Declines a problem that no plan can run here.
     pub fn check(&self, problem: &Problem) -> Result<(), Decline> {
+        if problem.dtype.is_quantized()
+            || Side::BOTH
+                .iter()
+                .flat_map(|&side| problem.scales(side))
+                .any(|it| it.block != [1, 1])
+        {
+            return Err(Decline::Plan(
+                "no engine takes two 8-bit operands or blocks of scales yet",
+            ));
+        }
         self.require(problem.dtype)?;
         problem
             .views()
@@ -169,6 +179,15 @@ impl Device {
 }
 
 impl Plan {
+    /// In which types it multiplies a problem, and where it applies the scales.
+    pub fn arithmetic(
+        &self,
+        device: &Device,
+        problem: &Problem,
+    ) -> Result<crate::Arithmetic, Decline> {
+        self.engine.arithmetic(device, problem, self.tf32)
+    }
+
     /// The fewest parts that K has to be cut into: one, unless the device limits how long a unit loops.
     pub fn least_split_k(&self, device: &Device, problem: &Problem) -> u32 {
         device.loop_limit().map_or(1, |limit| {

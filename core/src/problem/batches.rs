@@ -32,7 +32,11 @@ impl Problem {
 
     /// Products that share B are one product with more rows, which reads B once for all of them.
     fn longest_fold(&self) -> Option<Fold> {
-        if self.is_empty() || self.a.tiles.is_some() {
+        // Neither a tile nor a block of scales may reach from one batch into the next.
+        if self.is_empty()
+            || self.a.tiles.is_some()
+            || self.scale_a.iter().any(|it| it.block[0] > 1)
+        {
             return None;
         }
         let m = self.m as usize;
@@ -40,10 +44,15 @@ impl Problem {
             let stride = |view: &View| view.batch[dim].1;
             let extent = self.out.batch[dim].0;
             let with_rows = || {
-                let optional = [&self.scale_a, &self.c, &self.bias].into_iter().flatten();
-                [&self.a, &self.out].into_iter().chain(optional)
+                let optional = [&self.c, &self.bias].into_iter().flatten();
+                let scales = self.scale_a.iter().map(|scales| &scales.view);
+                [&self.a, &self.out]
+                    .into_iter()
+                    .chain(optional)
+                    .chain(scales)
             };
-            let shares_b = stride(&self.b) == 0 && self.scale_b.iter().all(|it| stride(it) == 0);
+            let shares_b =
+                stride(&self.b) == 0 && self.scale_b.iter().all(|it| stride(&it.view) == 0);
             let is_inner =
                 m == 1 || with_rows().all(|it| it.row_stride == extent as usize * stride(it));
             let is_outer = with_rows().all(|it| stride(it) == m * it.row_stride);
@@ -63,10 +72,12 @@ impl Problem {
     fn fold(&mut self, fold: Fold) {
         self.m *= fold.extent;
         self.batches /= fold.extent;
-        let optional = [&mut self.scale_a, &mut self.c, &mut self.bias];
+        let optional = [&mut self.c, &mut self.bias];
+        let scales = self.scale_a.iter_mut().map(|scales| &mut scales.view);
         for view in [&mut self.a, &mut self.out]
             .into_iter()
             .chain(optional.into_iter().flatten())
+            .chain(scales)
         {
             view.rows = self.m;
             if fold.is_inner {

@@ -1,6 +1,6 @@
 //! Why tensors do not describe a product.
 
-use crate::{DType, UnknownDType};
+use crate::{DType, Side, UnknownDType};
 
 /// What is wrong with the tensors of a [`Matmul`](crate::Matmul), whatever the plan.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -49,6 +49,15 @@ pub enum Error {
     UnknownDType(#[from] UnknownDType),
     #[error("{name} is i8 and has no scale")]
     MissingScale { name: &'static str },
+    #[error("{side}'s scales are {shape:?}; {}", wanted_scales(*side, *block, wanted))]
+    ScaleShape {
+        side: Side,
+        shape: Vec<usize>,
+        block: [usize; 2],
+        wanted: Vec<usize>,
+    },
+    #[error("a block of {side}'s scales has no rows or no columns")]
+    EmptyBlock { side: Side },
     #[error("beta is not zero, but there is no C")]
     MissingC,
     #[error(
@@ -80,4 +89,17 @@ pub enum Error {
     },
     #[error("{name} is in the memory of another device")]
     OtherDevice { name: &'static str },
+}
+
+fn wanted_scales(side: Side, [rows, columns]: [usize; 2], wanted: &[usize]) -> String {
+    let (lines, count) = match side {
+        Side::A => ("row", wanted[wanted.len() - 2]),
+        Side::B => ("column", wanted[wanted.len() - 1]),
+    };
+    match [rows, columns] {
+        [1, 1] => {
+            format!("they must be [1], or [{count}] for one a {lines}, or broadcast to {wanted:?}")
+        }
+        _ => format!("for blocks of {rows}x{columns} they must be {wanted:?}"),
+    }
 }

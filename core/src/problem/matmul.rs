@@ -2,7 +2,8 @@
 
 use cubecl::prelude::Client;
 
-use crate::{Error, Geometry, Matrix, Problem};
+use super::tensor::Tensor;
+use crate::{Error, Geometry, Matrix, Problem, Side};
 
 /// `out = alpha * A B + beta * C + bias`, over [`Matrix`] to run it or [`Geometry`] to plan it.
 ///
@@ -17,10 +18,14 @@ pub struct Matmul<T = Matrix> {
     pub b: T,
     /// Where the result goes.
     pub out: T,
-    /// What an `i8` A is multiplied by.
+    /// What a quantized A is multiplied by.
     pub scale_a: Option<T>,
-    /// What an `i8` B is multiplied by.
+    /// What a quantized B is multiplied by.
     pub scale_b: Option<T>,
+    /// The rows and columns of A that each of its scales is for. With `[1, 1]`, they broadcast to A.
+    pub block_a: [usize; 2],
+    /// The same for B.
+    pub block_b: [usize; 2],
     /// The factor of the product.
     pub alpha: f64,
     /// The factor of C.
@@ -40,6 +45,8 @@ impl<T> Matmul<T> {
             out,
             scale_a: None,
             scale_b: None,
+            block_a: [1, 1],
+            block_b: [1, 1],
             alpha: 1.0,
             beta: 0.0,
             c: None,
@@ -69,7 +76,7 @@ impl<T> Matmul<T> {
         }
     }
 
-    /// Dequantizes an `i8` A with `f32` scales: `[1]`, `[M]`, or a shape that broadcasts to A's.
+    /// Dequantizes an 8-bit A with `f32` scales: `[1]`, `[M]`, or a shape that broadcasts to A's.
     pub fn scale_a(self, scale: T) -> Self {
         Self {
             scale_a: Some(scale),
@@ -77,11 +84,29 @@ impl<T> Matmul<T> {
         }
     }
 
-    /// Dequantizes an `i8` B with `f32` scales: `[1]`, `[N]`, or a shape that broadcasts to B's.
+    /// Dequantizes an 8-bit B with `f32` scales: `[1]`, `[N]`, or a shape that broadcasts to B's.
     pub fn scale_b(self, scale: T) -> Self {
         Self {
             scale_b: Some(scale),
             ..self
+        }
+    }
+
+    /// Dequantizes an 8-bit A with one `f32` scale for each block of `[rows, columns]`, such as
+    /// `[1, 128]`. The scales are `[.., ceil(M / rows), ceil(K / columns)]`.
+    pub fn block_scale_a(self, scales: T, block_a: [usize; 2]) -> Self {
+        Self {
+            block_a,
+            ..self.scale_a(scales)
+        }
+    }
+
+    /// Dequantizes an 8-bit B with one `f32` scale for each block of `[rows, columns]`, such as
+    /// `[128, 128]`. The scales are `[.., ceil(K / rows), ceil(N / columns)]`.
+    pub fn block_scale_b(self, scales: T, block_b: [usize; 2]) -> Self {
+        Self {
+            block_b,
+            ..self.scale_b(scales)
         }
     }
 
@@ -93,6 +118,8 @@ impl<T> Matmul<T> {
             out: convert(&self.out),
             scale_a: self.scale_a.as_ref().map(&mut convert),
             scale_b: self.scale_b.as_ref().map(&mut convert),
+            block_a: self.block_a,
+            block_b: self.block_b,
             alpha: self.alpha,
             beta: self.beta,
             c: self.c.as_ref().map(&mut convert),
@@ -105,19 +132,19 @@ impl<T> Matmul<T> {
         self.c.as_ref().filter(|_| self.beta != 0.0)
     }
 
-    /// Every tensor that is read, under the name that errors give it.
-    pub(crate) fn inputs(&self) -> impl Iterator<Item = (&'static str, &T)> {
+    /// Every tensor that is read.
+    pub(crate) fn inputs(&self) -> impl Iterator<Item = (Tensor, &T)> {
         let inputs = [
-            ("A", Some(&self.a)),
-            ("B", Some(&self.b)),
-            ("A's scale", self.scale_a.as_ref()),
-            ("B's scale", self.scale_b.as_ref()),
-            ("C", self.addend()),
-            ("the bias", self.bias.as_ref()),
+            (Tensor::Operand(Side::A), Some(&self.a)),
+            (Tensor::Operand(Side::B), Some(&self.b)),
+            (Tensor::Scales(Side::A), self.scale_a.as_ref()),
+            (Tensor::Scales(Side::B), self.scale_b.as_ref()),
+            (Tensor::C, self.addend()),
+            (Tensor::Bias, self.bias.as_ref()),
         ];
         inputs
             .into_iter()
-            .filter_map(|(name, tensor)| Some((name, tensor?)))
+            .filter_map(|(which, tensor)| Some((which, tensor?)))
     }
 
     /// The inputs, and the output.
@@ -138,10 +165,11 @@ impl Matmul<Matrix> {
     pub fn check<'a>(&'a self, client: &'a Client) -> Result<CheckedMatmul<'a>, Error> {
         let in_place = self.addend().is_some_and(|c| c.is(&self.out));
         let problem = Problem::new(&self.map(Matrix::geometry), in_place)?;
-        self.out.check("the output", client)?;
-        for (name, input) in self.inputs() {
+        self.out.check(Tensor::Out.name(), client)?;
+        for (which, input) in self.inputs() {
+            let name = which.name();
             input.check(name, client)?;
-            if input.overlaps(&self.out) && !(in_place && name == "C") {
+            if input.overlaps(&self.out) && !(in_place && which == Tensor::C) {
                 return Err(Error::Overlap { name });
             }
         }

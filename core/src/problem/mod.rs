@@ -5,15 +5,19 @@ mod error;
 mod geometry;
 mod matmul;
 mod matrix;
+mod scales;
+mod tensor;
 mod view;
 
 pub use error::Error;
 pub use geometry::{Geometry, StoredTiles};
 pub use matmul::{CheckedMatmul, Matmul};
 pub use matrix::Matrix;
+pub use scales::Scales;
 pub use view::View;
 
-use crate::DType;
+use crate::{DType, Side};
+use tensor::Tensor;
 
 /// The most that M, N, K and the number of batches can be. TMA's coordinates are 32-bit and signed,
 /// and a tile may hang over the edge.
@@ -34,7 +38,8 @@ pub struct Problem {
     pub k: u32,
     /// How many products there are.
     pub batches: u32,
-    /// The type in which A and B are multiplied: the narrowest that holds both.
+    /// What the product goes by: the narrowest type that holds both operands, or A's if both are
+    /// quantized. The types that are multiplied are a plan's to choose.
     pub dtype: DType,
     /// A, as `[M, K]`.
     pub a: View,
@@ -42,10 +47,10 @@ pub struct Problem {
     pub b: View,
     /// The output, as `[M, N]`.
     pub out: View,
-    /// A's scales, as `[M, K]`.
-    pub scale_a: Option<View>,
-    /// B's scales, as `[K, N]`.
-    pub scale_b: Option<View>,
+    /// A's scales.
+    pub scale_a: Option<Scales>,
+    /// B's scales.
+    pub scale_b: Option<Scales>,
     /// C, as `[M, N]`.
     pub c: Option<View>,
     /// The bias, as `[M, N]`.
@@ -101,7 +106,12 @@ impl Problem {
                 .map(|tensor| View::new(name, tensor, shape))
                 .transpose()
         };
-        let scale_a = matmul.scale_a.as_ref().map(as_column);
+        let scales = |side, scales: &Option<Geometry>, block, operand: &[usize]| {
+            let scales = scales
+                .as_ref()
+                .map(|scales| Scales::new(side, scales, block, operand));
+            scales.transpose()
+        };
         let mut problem = Self {
             m: m as u32,
             n: n as u32,
@@ -111,8 +121,8 @@ impl Problem {
             a: View::new("A", &matmul.a, &a_shape)?,
             b: View::new("B", &matmul.b, &b_shape)?,
             out: View::new("the output", out, &shape)?,
-            scale_a: optional("A's scale", scale_a.as_ref(), &a_shape)?,
-            scale_b: optional("B's scale", matmul.scale_b.as_ref(), &b_shape)?,
+            scale_a: scales(Side::A, &matmul.scale_a, matmul.block_a, &a_shape)?,
+            scale_b: scales(Side::B, &matmul.scale_b, matmul.block_b, &b_shape)?,
             c: optional("C", matmul.addend(), &shape)?,
             bias: optional("the bias", matmul.bias.as_ref(), &shape)?,
             in_place,
@@ -129,6 +139,16 @@ impl Problem {
         self.m == 0 || self.n == 0 || self.batches == 0
     }
 
+    /// A or B.
+    pub fn operand(&self, side: Side) -> &View {
+        [&self.a, &self.b][side as usize]
+    }
+
+    /// A's scales, or B's.
+    pub fn scales(&self, side: Side) -> Option<&Scales> {
+        [&self.scale_a, &self.scale_b][side as usize].as_ref()
+    }
+
     /// The type in which alpha, C and the bias are applied: f64 if any tensor is, as f32 might not
     /// hold its values.
     pub(crate) fn epilogue_dtype(&self) -> DType {
@@ -140,22 +160,17 @@ impl Problem {
 
     /// A, B, the output, and whichever other tensors there are.
     pub(crate) fn views(&self) -> impl Iterator<Item = &View> {
-        let optional = [&self.scale_a, &self.scale_b, &self.c, &self.bias];
-        [&self.a, &self.b, &self.out]
-            .into_iter()
-            .chain(optional.into_iter().flatten())
+        let scales = [&self.scale_a, &self.scale_b].into_iter().flatten();
+        ([&self.a, &self.b, &self.out].into_iter())
+            .chain(scales.map(|scales| &scales.view))
+            .chain([&self.c, &self.bias].into_iter().flatten())
     }
 
     pub(crate) fn views_mut(&mut self) -> impl Iterator<Item = &mut View> {
-        let optional = [
-            &mut self.scale_a,
-            &mut self.scale_b,
-            &mut self.c,
-            &mut self.bias,
-        ];
-        [&mut self.a, &mut self.b, &mut self.out]
-            .into_iter()
-            .chain(optional.into_iter().flatten())
+        let scales = [&mut self.scale_a, &mut self.scale_b].into_iter().flatten();
+        ([&mut self.a, &mut self.b, &mut self.out].into_iter())
+            .chain(scales.map(|scales| &mut scales.view))
+            .chain([&mut self.c, &mut self.bias].into_iter().flatten())
     }
 }
 
@@ -203,38 +218,36 @@ fn check_each(matmul: &Matmul<Geometry>) -> Result<usize, Error> {
         ("A", &matmul.a, &matmul.scale_a),
         ("B", &matmul.b, &matmul.scale_b),
     ] {
-        match (operand.dtype, scale) {
-            (DType::I8, None) => return Err(Error::MissingScale { name }),
-            (DType::I8, Some(_)) | (_, None) => {}
-            (dtype, Some(_)) => {
-                return Err(Error::DType {
-                    name,
-                    dtype,
-                    expected: "i8 to have a scale",
-                });
-            }
+        let dtype = operand.dtype;
+        if dtype.is_integer() && scale.is_none() {
+            return Err(Error::MissingScale { name });
+        } else if !dtype.is_quantized() && scale.is_some() {
+            let expected = "i8, e4m3 or e5m2 to have a scale";
+            return Err(Error::DType {
+                name,
+                dtype,
+                expected,
+            });
         }
     }
 
     let mut longest = 0;
-    for (name, tensor) in matmul.inputs().chain([("the output", &matmul.out)]) {
+    for (which, tensor) in matmul.inputs().chain([(Tensor::Out, &matmul.out)]) {
+        let (name, dtype) = (which.name(), tensor.dtype);
         tensor.check(name)?;
-        let dtype = tensor.dtype;
-        let is_operand = matches!(name, "A" | "B");
-        if tensor.tiles.is_some() && !is_operand {
-            return Err(Error::Tiled { name });
-        } else if name.ends_with("scale") && dtype != DType::F32 {
-            return Err(Error::DType {
+        let wrong_type = |expected| {
+            Err(Error::DType {
                 name,
                 dtype,
-                expected: "f32",
-            });
-        } else if dtype == DType::I8 && !is_operand {
-            return Err(Error::DType {
-                name,
-                dtype,
-                expected: "a float",
-            });
+                expected,
+            })
+        };
+        match which {
+            Tensor::Operand(_) => {}
+            _ if tensor.tiles.is_some() => return Err(Error::Tiled { name }),
+            Tensor::Scales(_) if dtype != DType::F32 => return wrong_type("f32"),
+            _ if dtype.is_integer() => return wrong_type("a float"),
+            _ => {}
         }
         longest = longest.max(tensor.offset + tensor.span());
     }
@@ -253,20 +266,8 @@ fn check_factor(name: &'static str, value: f64, dtype: DType) -> Result<(), Erro
 
 fn common_dtype(matmul: &Matmul<Geometry>) -> DType {
     match (matmul.a.dtype, matmul.b.dtype) {
-        (DType::I8, DType::I8) => matmul.out.dtype,
-        (DType::I8, other) | (other, DType::I8) => other,
-        (a, b) if a == b => a,
-        (DType::F64, _) | (_, DType::F64) => DType::F64,
+        (a, b) if b.is_quantized() || a.holds(b) => a,
+        (a, b) if b.holds(a) => b,
         _ => DType::F32,
     }
-}
-
-/// A vector of scales for A has one for each row, where NumPy's rule would lay it along K.
-fn as_column(scale: &Geometry) -> Geometry {
-    let mut scale = scale.clone();
-    if scale.shape.len() == 1 {
-        scale.shape.push(1);
-        scale.strides.push(0);
-    }
-    scale
 }

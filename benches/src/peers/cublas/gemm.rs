@@ -74,7 +74,7 @@ impl Description {
             DType::F32 => (CUDA_R_32F, CUBLAS_COMPUTE_32F, CUDA_R_32F),
             DType::F16 => (CUDA_R_16F, CUBLAS_COMPUTE_32F, CUDA_R_32F),
             DType::BF16 => (CUDA_R_16BF, CUBLAS_COMPUTE_32F, CUDA_R_32F),
-            DType::I8 => {
+            _ => {
                 return Err(CublasError(
                     sys::cublasStatus_t::CUBLAS_STATUS_NOT_SUPPORTED,
                 ));

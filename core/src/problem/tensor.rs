@@ -1,0 +1,26 @@
+//! The tensors of a product, by what each is for.
+
+use crate::Side;
+
+/// One of a [`Matmul`](super::Matmul)'s tensors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Tensor {
+    Operand(Side),
+    Scales(Side),
+    C,
+    Bias,
+    Out,
+}
+
+impl Tensor {
+    /// What messages call it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Operand(side) => ["A", "B"][side as usize],
+            Self::Scales(side) => ["A's scale", "B's scale"][side as usize],
+            Self::C => "C",
+            Self::Bias => "the bias",
+            Self::Out => "the output",
+        }
+    }
+}
