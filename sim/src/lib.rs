@@ -33,7 +33,8 @@
 //! `server` is what CubeCL talks to. `lower` decodes a kernel once into a `program`, a flat list
 //! of instructions on rows of 32 lanes. `launch` makes the driver's checks and spreads the
 //! clusters over the host's cores, each on a `machine`. The machine shows every access to shared
-//! memory to `check`, which knows what is ordered before what.
+//! memory to `check`, which knows what is ordered before what, and leaves the arithmetic of matrix
+//! instructions to `tensor_core`.
 
 mod check;
 mod cuda;
@@ -49,6 +50,7 @@ mod runtime;
 mod scalar;
 mod server;
 mod storage;
+mod tensor_core;
 mod tensor_map;
 mod watch;
 

@@ -7,6 +7,7 @@ use cubecl_ir::{attributes::BufferIOAttr, settings::Dim3};
 use crate::{
     lanes::{Reg, Row},
     scalar::{Combine, Scalar},
+    tensor_core::Product,
 };
 
 /// Where dynamic shared memory starts: the driver keeps the first KiB of every cube.
@@ -245,13 +246,13 @@ pub enum MatrixOp {
     /// `shared address, registers..`: stmatrix.
     Store { transposed: bool },
     /// `a.., b.., c..`: mma.sync of shape m16n8 with 32 bytes of K.
-    Mma { a: Scalar, b: Scalar, sum: Scalar },
+    Mma(Product),
     /// `address, stride`: the wmma load.
     LoadFragment(Space, Fragment),
     /// `address, stride, cells..`: the wmma store.
     StoreFragment(Space, Fragment),
     /// `a.., b.., c..`: the wmma product.
-    MultiplyFragments { shape: [u8; 3], types: [Scalar; 3] },
+    MultiplyFragments { shape: [u8; 3], product: Product },
 }
 
 /// A wmma fragment, whose layout is ours to choose: element `i`, counted along the rows, is in
@@ -278,7 +279,7 @@ pub enum WgmmaOp {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct WgmmaForm {
-    pub input: Scalar,
+    pub product: Product,
     pub negate: bool,
     /// Whether A and B are MN-major.
     pub transposed: [bool; 2],

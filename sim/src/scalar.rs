@@ -3,6 +3,9 @@
 use cubecl_common::{e4m3, e5m2};
 use half::{bf16, f16};
 
+/// The one NaN that a card's f32 arithmetic gives.
+pub const QUIET_NAN: f32 = f32::from_bits(0x7FFF_FFFF);
+
 /// The type of one element. It fills one 32-bit cell, zero-extended, or two for 64 bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scalar {
@@ -21,6 +24,7 @@ pub enum Scalar {
 }
 
 impl Scalar {
+    pub const I32: Scalar = Scalar::Signed(4);
     pub const U32: Scalar = Scalar::Unsigned(4);
     pub const U64: Scalar = Scalar::Unsigned(8);
 
@@ -45,6 +49,16 @@ impl Scalar {
 
     pub fn is_float(self) -> bool {
         !matches!(self, Scalar::Bool | Scalar::Unsigned(_) | Scalar::Signed(_))
+    }
+
+    /// The exponent of the least normal number, for a float no wider than f32.
+    #[inline(always)]
+    pub fn least_exponent(self) -> i32 {
+        match self {
+            Scalar::E4m3 => -6,
+            Scalar::E5m2 | Scalar::F16 => -14,
+            _ => -126,
+        }
     }
 
     /// The low `size()` bytes of `bits`.
@@ -133,12 +147,12 @@ pub fn tf32_ties_even(value: f32) -> u32 {
     }
 }
 
-/// `fma.rz.f32`. It never overflows to infinity, and its one NaN has every bit of the payload set.
+/// `fma.rz.f32`. It never overflows to infinity.
 pub fn fma_toward_zero(a: f32, b: f32, c: f32) -> f32 {
     let (product, c) = (f64::from(a) * f64::from(b), f64::from(c));
     let sum = product + c;
     if sum.is_nan() {
-        return f32::from_bits(0x7FFF_FFFF);
+        return QUIET_NAN;
     }
     // The product is exact, and this is what the sum lost.
     let from_c = sum - product;

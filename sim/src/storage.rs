@@ -16,6 +16,9 @@ use cubecl_server::{
 /// system allocator would clear every page by hand.
 const ALIGNMENT: usize = 16;
 
+/// Every allocation is padded to a multiple of this, for [`Span::in_whole_words`].
+const WORD: usize = 4;
+
 /// A range of device memory. It is valid while the binding that it came from is alive.
 #[derive(Clone, Copy, Debug)]
 pub struct Span {
@@ -31,6 +34,13 @@ impl Span {
             start: unsafe { self.start.add(offset) },
             len,
         })
+    }
+
+    /// The span up to the end of its last word, which is still inside its allocation.
+    pub(crate) fn in_whole_words(self) -> Span {
+        let start = self.start.addr().get();
+        let len = (start + self.len).next_multiple_of(WORD) - start;
+        Span { len, ..self }
     }
 
     /// Lends the bytes for one copy out of them.
@@ -92,7 +102,11 @@ impl ComputeStorage for HostStorage {
             backtrace: BackTrace::capture(),
         };
         let len = usize::try_from(size).map_err(|_| refused())?;
-        let layout = Layout::from_size_align(len.max(1), ALIGNMENT).map_err(|_| refused())?;
+        let padded = len
+            .max(1)
+            .checked_next_multiple_of(WORD)
+            .ok_or_else(refused)?;
+        let layout = Layout::from_size_align(padded, ALIGNMENT).map_err(|_| refused())?;
         // SAFETY: the layout's size is not zero.
         let start = NonNull::new(unsafe { alloc_zeroed(layout) }).ok_or_else(refused)?;
         let id = StorageId::new();

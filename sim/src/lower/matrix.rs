@@ -13,6 +13,7 @@ use crate::{
     lanes::{Reg, lanes},
     program::{Fragment, MatrixOp, Op},
     scalar::Scalar,
+    tensor_core::{Family, Missing, Product},
 };
 
 impl Lowering<'_> {
@@ -62,7 +63,8 @@ impl Lowering<'_> {
                 }
                 let shape = [m, n, k].map(|extent| extent as u8);
                 let count = self.pointee(operands[3])?.cells();
-                let op = Op::Matrix(MatrixOp::MultiplyFragments { shape, types });
+                let product = self.product(Family::Wmma, types)?;
+                let op = Op::Matrix(MatrixOp::MultiplyFragments { shape, product });
                 let cells = self.b.produce(op, count, &ins);
                 self.store(operands[3], &cells)?;
             }
@@ -95,19 +97,27 @@ impl Lowering<'_> {
                 let shape = self.view::<MmaManualOp>(node).shape(ctx).0;
                 let [a, b, c] = [0, 1, 2].map(|index| self.words(operands[index]));
                 let ((a, a_words), (b, b_words), (sum, c_words)) = (a?, b?, c?);
-                if (shape.m, shape.n, shape.k * a.size(), sum.size()) != (16, 8, 32, 4) {
+                let product = self.product(Family::Mma, [a, b, sum])?;
+                if (shape.m, shape.n, shape.k) != (16, 8, product.depth()) {
                     return Err(self.unknown());
                 }
                 let ins = [a_words, b_words, c_words].concat();
-                let words = self
-                    .b
-                    .produce(Op::Matrix(MatrixOp::Mma { a, b, sum }), 4, &ins);
+                let words = self.b.produce(Op::Matrix(MatrixOp::Mma(product)), 4, &ins);
                 self.store_words(operands[3], &words)?;
             }
             "row_index" | "col_index" => return self.fragment_position(node),
             _ => return Err(self.unknown()),
         }
         Ok(Vec::new())
+    }
+
+    /// What this card computes for an instruction on the types of A, B and the accumulator.
+    pub(super) fn product(&self, family: Family, types: [Scalar; 3]) -> Result<Product> {
+        let found = Product::find(family, types, self.model.sm().unwrap_or(0));
+        found.map_err(|missing| match missing {
+            Missing::Everywhere => self.unknown(),
+            Missing::OnThisCard => self.unsupported(),
+        })
     }
 
     fn matrix_type(&self, pointer: Value) -> Result<MatrixType> {

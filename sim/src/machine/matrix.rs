@@ -1,7 +1,4 @@
 //! The tensor-core instructions of one plane: ldmatrix, stmatrix, mma.sync and wmma.
-//!
-//! Products are summed in f64 and cut toward zero once for each instruction. That is close to
-//! what tensor cores do, and exact whenever they are.
 
 use super::{
     Cluster, Result, Step,
@@ -10,40 +7,39 @@ use super::{
 use crate::{
     FaultKind,
     check::{Agent, Stamp},
-    lanes::{LANES, Mask, Reg, vectorized},
+    lanes::{LANES, Mask, Reg, Row},
     program::{ANY_ALLOCATION, Fragment, MatrixOp, Space},
-    scalar::Scalar,
+    tensor_core::{MAX_DEPTH, Product, unpack},
 };
 
 /// The row and column of a lane's accumulator element `index` among its plane's 16 rows.
 #[inline(always)]
-pub fn accumulator_position(lane: usize, index: usize) -> (usize, usize) {
+fn accumulator_position(lane: usize, index: usize) -> (usize, usize) {
     (
         lane / 4 + index / 2 % 2 * 8,
         index / 4 * 8 + lane % 4 * 2 + index % 2,
     )
 }
 
-/// `sums += a * b`, all row-major, with `n` a multiple of 8.
-#[inline(always)]
-pub fn multiply_add(a: &[f64], b: &[f64], sums: &mut [f64], n: usize, k: usize) {
-    for (a, sums) in a.chunks_exact(k).zip(sums.chunks_exact_mut(n)) {
-        for (a, b) in a.as_chunks::<4>().0.iter().zip(b.chunks_exact(4 * n)) {
-            let (b0, b1, b2, b3) = (&b[..n], &b[n..][..n], &b[2 * n..][..n], &b[3 * n..][..n]);
-            for (j, sum) in sums[..n].iter_mut().enumerate() {
-                *sum += a[0] * b0[j] + a[1] * b1[j] + (a[2] * b2[j] + a[3] * b3[j]);
-            }
+/// Adds `a * b` to the 16 rows of sums that a plane keeps in its registers. The operands are laid
+/// out as [`Product::accumulate`] takes them.
+pub fn accumulate_rows(product: Product, a: &[f32], b: &[f32], registers: &mut [Row]) {
+    let n = 2 * registers.len();
+    let mut sums = vec![0; 16 * n];
+    let place = |lane, index| {
+        let (row, column) = accumulator_position(lane, index);
+        row * n + column
+    };
+    for (index, register) in registers.iter().enumerate() {
+        for (lane, &bits) in register.iter().enumerate() {
+            sums[place(lane, index)] = bits;
         }
     }
-}
-
-/// A finished sum as the accumulator holds it.
-#[inline(always)]
-pub fn sum_bits(scalar: Scalar, sum: f64) -> u32 {
-    const BEYOND_F32: u64 = (1 << (f64::MANTISSA_DIGITS - f32::MANTISSA_DIGITS)) - 1;
-    match scalar {
-        Scalar::F32 => (f64::from_bits(sum.to_bits() & !BEYOND_F32) as f32).to_bits(),
-        _ => scalar.encode(sum) as u32,
+    product.accumulate(a, b, &mut sums, [16, n]);
+    for (index, register) in registers.iter_mut().enumerate() {
+        for (lane, bits) in register.iter_mut().enumerate() {
+            *bits = sums[place(lane, index)];
+        }
     }
 }
 
@@ -63,9 +59,9 @@ impl Cluster<'_> {
             MatrixOp::StoreFragment(space, fragment) => {
                 self.move_fragment(step, space, fragment, Direction::Write)?
             }
-            MatrixOp::Mma { a, b, sum } => self.mma(step, [a, b, sum]),
-            MatrixOp::MultiplyFragments { shape, types } => {
-                self.multiply_fragments(step, shape.map(usize::from), types);
+            MatrixOp::Mma(product) => self.mma(step, product),
+            MatrixOp::MultiplyFragments { shape, product } => {
+                self.multiply_fragments(step, shape.map(usize::from), product);
             }
         }
         Ok(())
@@ -122,68 +118,47 @@ impl Cluster<'_> {
     }
 
     /// m16n8 with 32 bytes of K (PTX ISA 9.7.14.5).
-    fn mma(&mut self, step: Step, types: [Scalar; 3]) {
-        use Scalar::{Bf16, F16, F32, Tf32};
-        vectorized(
-            #[inline(always)]
-            || match types {
-                // Spelt out so that each gets a loop of its own.
-                [F16, F16, F32] => self.typed_mma(step, F16, F16, F32),
-                [Bf16, Bf16, F32] => self.typed_mma(step, Bf16, Bf16, F32),
-                [Tf32, Tf32, F32] => self.typed_mma(step, Tf32, Tf32, F32),
-                [a, b, sum] => self.typed_mma(step, a, b, sum),
-            },
-        );
-    }
-
-    #[inline(always)]
-    fn typed_mma(&mut self, step: Step, a_type: Scalar, b_type: Scalar, sum_type: Scalar) {
-        let (per_word, bits) = (4 / a_type.size(), 8 * a_type.size());
-        let k = 8 * per_word;
-        let (mut a, mut b, mut sums) = ([0.0; 16 * 32], [0.0; 32 * 8], [0.0; 16 * 8]);
-        for reg in 0..6 {
-            for (lane, word) in self.input(step, reg).into_iter().enumerate() {
-                for part in 0..per_word {
-                    let (element, along) =
-                        (u64::from(word >> (part * bits)), lane % 4 * per_word + part);
-                    match reg {
-                        0..4 => {
-                            a[(lane / 4 + reg % 2 * 8) * k + reg / 2 * k / 2 + along] =
-                                a_type.decode(element)
-                        }
-                        _ => b[(reg % 2 * k / 2 + along) * 8 + lane / 4] = b_type.decode(element),
-                    }
-                }
+    fn mma(&mut self, step: Step, product: Product) {
+        let (mut a, mut b) = ([0.0; 16 * MAX_DEPTH], [0.0; 8 * MAX_DEPTH]);
+        let depth = product.depth();
+        // A register of the plane holds eight lines of half of K, one after the other.
+        let half = depth / 2;
+        let read = |register, scalar, values: &mut [f32], pitch: usize| {
+            let words = self.input(step, register).map(u32::to_le_bytes);
+            for (line, bytes) in words.as_flattened().chunks(16).enumerate() {
+                unpack(scalar, bytes, |k, value| values[k * pitch + line] = value);
             }
-        }
-        let place = |lane, index| {
-            let (row, column) = accumulator_position(lane, index);
-            row * 8 + column
         };
-        for index in 0..4 {
-            for (lane, word) in self.input(step, 6 + index).into_iter().enumerate() {
-                sums[place(lane, index)] = sum_type.decode(word.into());
-            }
+        for register in 0..4 {
+            let first = register / 2 * half * 16 + register % 2 * 8;
+            read(register, product.inputs[0], &mut a[first..], 16);
         }
-        multiply_add(&a[..16 * k], &b[..8 * k], &mut sums, 8, k);
-        for index in 0..4 {
-            for (lane, word) in self.output(step, index).iter_mut().enumerate() {
-                *word = sum_bits(sum_type, sums[place(lane, index)]);
-            }
+        for register in 0..2 {
+            let first = register * half * 8;
+            read(4 + register, product.inputs[1], &mut b[first..], 8);
+        }
+        let mut sums = [6, 7, 8, 9].map(|register| self.input(step, register));
+        accumulate_rows(product, &a[..16 * depth], &b[..8 * depth], &mut sums);
+        for (index, sums) in sums.into_iter().enumerate() {
+            *self.output(step, index) = sums;
         }
     }
 
-    fn multiply_fragments(&mut self, step: Step, [m, n, k]: [usize; 3], types: [Scalar; 3]) {
+    fn multiply_fragments(&mut self, step: Step, [m, n, k]: [usize; 3], product: Product) {
         let rows = &self.planes[step.plane].rows;
-        let mut cells = step.ins.iter().flat_map(|&reg| rows[reg as usize]);
-        let [a, b, mut sums] = [(0, m * k), (1, k * n), (2, m * n)].map(|(operand, count)| {
-            let bits = cells.by_ref().take(count);
-            bits.map(|bits| types[operand].decode(bits.into()))
-                .collect::<Vec<_>>()
-        });
-        multiply_add(&a, &b, &mut sums, n, k);
-        for (index, sum) in sums.into_iter().enumerate() {
-            self.output(step, index / LANES)[index % LANES] = sum_bits(types[2], sum);
+        let cells: Vec<u32> = step
+            .ins
+            .iter()
+            .flat_map(|&reg| rows[reg as usize])
+            .collect();
+        let value =
+            |operand: usize, at: usize| product.inputs[operand].decode(cells[at].into()) as f32;
+        let a: Vec<_> = (0..k * m).map(|at| value(0, at % m * k + at / m)).collect();
+        let b: Vec<_> = (0..k * n).map(|at| value(1, m * k + at)).collect();
+        let mut sums = cells[(m + n) * k..].to_vec();
+        product.accumulate(&a, &b, &mut sums, [m, n]);
+        for (index, &sums) in sums.as_chunks().0.iter().enumerate() {
+            *self.output(step, index) = sums;
         }
     }
 
@@ -281,12 +256,5 @@ mod tests {
             let (row, column) = accumulator_position(unit % LANES, index);
             assert_eq!((unit / LANES * 16 + row, column), position);
         }
-    }
-
-    #[test]
-    fn sums_are_cut_toward_zero() {
-        let almost = 1.0 + f64::from(f32::EPSILON) * 0.99;
-        assert_eq!(f32::from_bits(sum_bits(Scalar::F32, almost)), 1.0);
-        assert_eq!(f32::from_bits(sum_bits(Scalar::F32, -almost)), -1.0);
     }
 }

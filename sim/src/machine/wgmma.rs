@@ -6,15 +6,16 @@ use super::{
     Cluster, Flow, Result, Step,
     access::{Direction, Extent},
     descriptor::Descriptor,
-    matrix::{accumulator_position, multiply_add, sum_bits},
+    matrix::accumulate_rows,
     plane::Wait,
 };
 use crate::{
     FaultKind::{Accumulator, IllegalInstruction},
     check::{Agent, Mark, Stamp},
-    lanes::{LANES, Mask, Reg, vectorized},
+    lanes::{LANES, Mask, Reg},
     program::{ANY_ALLOCATION, Site, WgmmaForm, WgmmaOp},
     scalar::Scalar,
+    tensor_core::unpack,
 };
 
 /// The planes in a warpgroup, and the rows of the product that each holds.
@@ -22,7 +23,7 @@ const PLANES: usize = 4;
 const ROWS: u32 = 16;
 
 #[derive(Clone, Copy, PartialEq)]
-struct Product<'a> {
+struct Issued<'a> {
     form: WgmmaForm,
     accumulator: &'a [Reg],
     a: Descriptor,
@@ -35,7 +36,7 @@ pub struct Warpgroup<'a> {
     finished: u32,
     /// What a plane has issued and none has waited for, with each plane's count of barrier waits
     /// when it did.
-    queue: VecDeque<(Product<'a>, [u32; PLANES])>,
+    queue: VecDeque<(Issued<'a>, [u32; PLANES])>,
     /// Those counts for the last product that finished.
     waits: [u32; PLANES],
 }
@@ -107,7 +108,8 @@ impl<'a> Cluster<'a> {
         let low = self.uniform_input(step, 2 * operand, "wgmma a descriptor")?;
         let high = self.uniform_input(step, 2 * operand + 1, "wgmma a descriptor")?;
         let bits = u64::from(high) << 32 | u64::from(low);
-        Descriptor::decode(bits, form.transposed[operand], form.input.size()).ok_or_else(|| {
+        let size = form.product.inputs[operand].size();
+        Descriptor::decode(bits, form.transposed[operand], size).ok_or_else(|| {
             let why = format!(
                 "gave wgmma the descriptor {bits:#018x}, which has reserved bits or a base offset"
             );
@@ -116,7 +118,7 @@ impl<'a> Cluster<'a> {
     }
 
     fn issue(&mut self, step: Step<'a>, first: usize, form: WgmmaForm) -> Result {
-        let product = Product {
+        let product = Issued {
             form,
             accumulator: step.outs,
             a: self.descriptor(step, form, 0)?,
@@ -216,88 +218,48 @@ impl<'a> Cluster<'a> {
         Flow::Next
     }
 
-    fn multiply(&mut self, cube: usize, first: usize, product: Product) {
-        let Product {
-            form, accumulator, ..
-        } = product;
-        let (n, k) = (2 * accumulator.len(), 32 / form.input.size());
+    fn multiply(&mut self, cube: usize, first: usize, issued: Issued) {
+        let (product, accumulator) = (issued.form.product, issued.accumulator);
         let shared = &self.cubes[cube].shared;
-        let mut a = operand(shared, product.a, form.input, 64, [k, 1]);
-        let b = operand(shared, product.b, form.input, n, [1, n]);
-        if form.negate {
-            a.iter_mut().for_each(|value| *value = -*value);
-        }
-        let mut sums = vec![0.0; ROWS as usize * n];
-        for (plane, a) in self.planes[first..]
+        let b = operand(
+            shared,
+            issued.b,
+            product.inputs[1],
+            0..2 * accumulator.len() as u32,
+        );
+        for (plane, top) in self.planes[first..][..PLANES]
             .iter_mut()
-            .zip(a.chunks(ROWS as usize * k))
+            .zip((0..).step_by(ROWS as usize))
         {
-            let place = |lane, index| {
-                let (row, column) = accumulator_position(lane, index);
-                row * n + column
+            let mut a = operand(shared, issued.a, product.inputs[0], top..top + ROWS);
+            if issued.form.negate {
+                a.iter_mut().for_each(|value| *value = -*value);
+            }
+            let old = |&reg: &Reg| {
+                if issued.keep {
+                    plane.rows[reg as usize]
+                } else {
+                    [0; LANES]
+                }
             };
-            vectorized(
-                #[inline(always)]
-                || {
-                    for (index, &reg) in accumulator.iter().enumerate() {
-                        for (lane, &bits) in plane.rows[reg as usize].iter().enumerate() {
-                            let old = if product.keep {
-                                f32::from_bits(bits)
-                            } else {
-                                0.0
-                            };
-                            sums[place(lane, index)] = old.into();
-                        }
-                    }
-                    multiply_add(a, &b, &mut sums, n, k);
-                    for (index, &reg) in accumulator.iter().enumerate() {
-                        for lane in 0..LANES {
-                            plane.rows[reg as usize][lane] =
-                                sum_bits(Scalar::F32, sums[place(lane, index)]);
-                        }
-                    }
-                },
-            );
+            let mut sums: Vec<_> = accumulator.iter().map(old).collect();
+            accumulate_rows(product, &a, &b, &mut sums);
+            for (&reg, sums) in accumulator.iter().zip(sums) {
+                plane.rows[reg as usize] = sums;
+            }
         }
     }
 }
 
-/// The values of an operand of `lines` lines, with element `(mn, k)` placed by `strides`.
-fn operand(
-    shared: &[u8],
-    descriptor: Descriptor,
-    input: Scalar,
-    lines: usize,
-    strides: [usize; 2],
-) -> Vec<f64> {
-    let mut values = vec![0.0; lines * 32 / input.size()];
-    let along = strides[usize::from(!descriptor.mn_major)];
-    descriptor.chunks(0..lines as u32, |mn, k, address| {
+/// The values of rows `lines` of A, or of those columns of B, at each place along K in turn.
+fn operand(shared: &[u8], descriptor: Descriptor, input: Scalar, lines: Range<u32>) -> Vec<f32> {
+    let (first, pitch) = (lines.start, lines.len());
+    let mut values = vec![0.0; pitch * 32 / input.size()];
+    let along = if descriptor.mn_major { 1 } else { pitch };
+    descriptor.chunks(lines, |mn, k, address| {
+        let values = &mut values[k as usize * pitch + (mn - first) as usize..];
         let chunk = &shared[address as usize..][..16];
-        let places = values[mn as usize * strides[0] + k as usize * strides[1]..]
-            .iter_mut()
-            .step_by(along);
-        let halves = chunk
-            .as_chunks()
-            .0
-            .iter()
-            .map(|&bytes| u64::from(u16::from_le_bytes(bytes)));
-        let words = chunk
-            .as_chunks()
-            .0
-            .iter()
-            .map(|&bytes| u64::from(u32::from_le_bytes(bytes)));
-        match input {
-            Scalar::F16 => places
-                .zip(halves)
-                .for_each(|(to, bits)| *to = Scalar::F16.decode(bits)),
-            Scalar::Bf16 => places
-                .zip(halves)
-                .for_each(|(to, bits)| *to = Scalar::Bf16.decode(bits)),
-            _ => places
-                .zip(words)
-                .for_each(|(to, bits)| *to = Scalar::Tf32.decode(bits)),
-        }
+        unpack(input, chunk, |index, value| values[index * along] = value);
     });
     values
 }

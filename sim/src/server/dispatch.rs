@@ -132,8 +132,13 @@ impl SimServer {
             report: format!("argument {position}: {}", fault.report),
             ..fault
         })?;
+        // WebGPU binds only whole words, so CubeCL's wgpu runtime rounds a binding's size up.
+        let span = match self.model.sm() {
+            Some(_) => self.span(binding)?,
+            None => self.span(binding)?.in_whole_words(),
+        };
         Ok(Argument {
-            span: self.span(binding)?,
+            span,
             misalignment: misalignment as u32,
             map,
         })

@@ -259,7 +259,7 @@ fn ptx_that_is_unknown_ill_formed_or_not_on_the_device() {
         (
             wgmma("m64n8k8.f32.tf32.tf32 {d0, d1, d2, d3}, 0, 0, 0, 1, 1, 0, 1"),
             IllegalInstruction,
-            "except for tf32",
+            "no transposes",
         ),
         (
             wgmma("m64n8k16.f32.f16.f16 {d0, d1, d2, d3}, 0x4000, 0, 0, 1, 1, 0, 0"),

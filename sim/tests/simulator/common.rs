@@ -3,17 +3,20 @@
 use cubecl::{ir::ElemType, prelude::*, server::Handle};
 use tilefeed_sim::{Fault, FaultKind, Model};
 
-/// Integers from -3 to 3, whose products sum exactly in every type.
-pub fn integers(count: usize, seed: u32) -> Vec<f32> {
-    let hash = |index: u32| {
+/// Scrambled bits.
+pub fn noise(count: usize, seed: u32) -> impl Iterator<Item = u32> {
+    (0..count as u32).map(move |index| {
         (index ^ seed << 24)
             .wrapping_mul(0x9E37_79B1)
             .rotate_left(13)
             .wrapping_mul(0x85EB_CA6B)
-    };
-    (0..count as u32)
-        .map(|index| ((hash(index) >> 16) % 7) as f32 - 3.0)
-        .collect()
+    })
+}
+
+/// Integers from -3 to 3, whose products sum exactly in every type.
+pub fn integers(count: usize, seed: u32) -> Vec<f32> {
+    let integer = |bits: u32| ((bits >> 16) % 7) as f32 - 3.0;
+    noise(count, seed).map(integer).collect()
 }
 
 /// Buffers on one model, and what became of them.

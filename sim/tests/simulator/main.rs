@@ -1,6 +1,7 @@
 //! The simulator's tests, in one binary.
 
 mod broken;
+mod bytes;
 mod clusters;
 mod common;
 mod control;
@@ -11,5 +12,6 @@ mod devices;
 mod pipeline;
 mod ptx;
 mod streams;
+mod sums;
 mod tma;
 mod wgmma;

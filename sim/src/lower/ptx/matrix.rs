@@ -5,6 +5,7 @@ use crate::{
     lower::{Lowering, Result},
     program::{MatrixOp, Op, WgmmaForm, WgmmaOp},
     scalar::Scalar,
+    tensor_core::{Family, Product},
 };
 
 /// The extents in a shape such as `m64n256k16`.
@@ -12,6 +13,16 @@ fn extents(shape: &str) -> Option<[usize; 3]> {
     let (m, rest) = shape.strip_prefix('m')?.split_once('n')?;
     let (n, k) = rest.split_once('k')?;
     Some([m.parse().ok()?, n.parse().ok()?, k.parse().ok()?])
+}
+
+/// The type of a matrix's elements. No register or other instruction can have a single fp8.
+fn element_named(name: &str) -> Option<Scalar> {
+    match name {
+        "e4m3" => Some(Scalar::E4m3),
+        "e5m2" => Some(Scalar::E5m2),
+        _ if name.starts_with('b') && name != "bf16" => None,
+        _ => scalar_named(name),
+    }
 }
 
 impl Lowering<'_> {
@@ -39,28 +50,17 @@ impl Lowering<'_> {
                     .emit(Op::Matrix(MatrixOp::Store { transposed }), &[], &ins);
             }
             (["mma", shape, "row", "col", d, a, b, c], [result, inputs @ ..])
-                if inputs.len() == 3 =>
+                if inputs.len() == 3 && c == d =>
             {
-                let known = match *shape {
-                    "m16n8k16" => *d == "f32" && a == b && matches!(*a, "f16" | "bf16"),
-                    "m16n8k8" => *d == "f32" && a == b && *a == "tf32",
-                    "m16n8k32" => {
-                        *d == "s32" && [a, b].iter().all(|ty| matches!(**ty, "s8" | "u8"))
-                    }
-                    _ => false,
-                };
-                let (true, [Some(a), Some(b), Some(sum)]) =
-                    (known && c == d, [a, b, d].map(|ty| scalar_named(ty)))
-                else {
+                let product = self.product_named(Family::Mma, [a, b, d])?;
+                if extents(shape) != Some([16, 8, product.depth()]) {
                     return Err(self.unknown());
-                };
+                }
                 let mut ins = Vec::new();
                 for (input, words) in inputs.iter().zip([4, 2, 4]) {
-                    ins.extend(self.read_exactly(input, sum, words)?);
+                    ins.extend(self.read_exactly(input, product.sum, words)?);
                 }
-                let words = self
-                    .b
-                    .produce(Op::Matrix(MatrixOp::Mma { a, b, sum }), 4, &ins);
+                let words = self.b.produce(Op::Matrix(MatrixOp::Mma(product)), 4, &ins);
                 self.write(result, &words)?;
             }
             (["wgmma", "fence"], []) => self.b.emit(Op::Wgmma(WgmmaOp::Fence), &[], &[]),
@@ -69,30 +69,35 @@ impl Lowering<'_> {
                 let op = WgmmaOp::Wait(self.immediate(pending)?);
                 self.b.emit(Op::Wgmma(op), &[], &[]);
             }
-            (
-                [
-                    "wgmma",
-                    "mma_async",
-                    shape,
-                    "f32",
-                    a @ ("f16" | "bf16" | "tf32"),
-                    b,
-                ],
-                operands,
-            ) if a == b => {
-                let (Some(extents), Some(input)) = (extents(shape), scalar_named(a)) else {
-                    return Err(self.unknown());
-                };
-                self.ptx_wgmma(extents, input, operands)?;
+            (["wgmma", "mma_async", shape, d, a, b], operands) => {
+                let product = self.product_named(Family::Wgmma, [a, b, d])?;
+                let extents = extents(shape).ok_or_else(|| self.unknown())?;
+                self.ptx_wgmma(extents, product, operands)?;
             }
             _ => return Err(self.unknown()),
         }
         Ok(())
     }
 
-    fn ptx_wgmma(&mut self, [m, n, k]: [usize; 3], input: Scalar, operands: &[Operand]) -> Result {
-        if m != 64 || k * input.size() != 32 || !(8..=256).contains(&n) || !n.is_multiple_of(8) {
+    fn product_named(&self, family: Family, names: [&str; 3]) -> Result<Product> {
+        match names.map(element_named) {
+            [Some(a), Some(b), Some(sum)] => self.product(family, [a, b, sum]),
+            _ => Err(self.unknown()),
+        }
+    }
+
+    fn ptx_wgmma(
+        &mut self,
+        [m, n, k]: [usize; 3],
+        product: Product,
+        operands: &[Operand],
+    ) -> Result {
+        if m != 64 || k != product.depth() || !(8..=256).contains(&n) || !n.is_multiple_of(8) {
             return Err(self.illegal("M must be 64, N a multiple of 8 up to 256, and K 32 bytes"));
+        }
+        let floats = product.sum.is_float();
+        if !floats && n > 24 && !n.is_multiple_of(16) {
+            return Err(self.illegal("for integers, N must be 8, 24 or a multiple of 16"));
         }
         let [sums, a, b, keep, tail @ ..] = operands else {
             return Err(self.illegal("it has too few operands"));
@@ -109,24 +114,33 @@ impl Lowering<'_> {
         if accumulator.len() != n / 2 || ins.len() != 5 {
             return Err(self.illegal("it needs N/2 accumulator registers and 64-bit descriptors"));
         }
+        let mut declared = accumulator.iter().filter_map(|reg| self.ptx.types.get(reg));
+        if declared.any(|scalar| scalar.is_float() != floats) {
+            return Err(self.illegal("its accumulator registers are declared with another type"));
+        }
         let tail = tail
             .iter()
             .map(|literal| Ok(self.immediate(literal)? as i32));
-        let (scale, transposed) = match (&tail.collect::<Result<Vec<_>>>()?[..], input) {
-            ([a @ (1 | -1), b @ (1 | -1)], Scalar::Tf32) => (a * b, [false; 2]),
-            (
-                [a @ (1 | -1), b @ (1 | -1), ta @ (0 | 1), tb @ (0 | 1)],
-                Scalar::F16 | Scalar::Bf16,
-            ) => (a * b, [*ta == 1, *tb == 1]),
-            _ => {
-                let why = "it must end with two scales of 1 or -1 and, except for tf32, two majors";
-                return Err(self.illegal(why));
-            }
+        let tail = tail.collect::<Result<Vec<_>>>()?;
+        // Only floats can be negated, and only those of 16 bits transposed.
+        let (literals, wanted) = match (floats, product.inputs[0].size()) {
+            (false, _) => (0, "its predicate"),
+            (true, 2) => (4, "two scales of 1 or -1, and two transposes of 0 or 1"),
+            (true, _) => (2, "two scales of 1 or -1, and no transposes"),
+        };
+        let mut all = [1, 1, 0, 0];
+        all.iter_mut()
+            .zip(&tail)
+            .for_each(|(all, given)| *all = *given);
+        let (true, [a @ (1 | -1), b @ (1 | -1), ta @ (0 | 1), tb @ (0 | 1)]) =
+            (tail.len() == literals, all)
+        else {
+            return Err(self.illegal(&format!("it must end with {wanted}")));
         };
         let form = WgmmaForm {
-            input,
-            negate: scale < 0,
-            transposed,
+            product,
+            negate: a != b,
+            transposed: [ta == 1, tb == 1],
         };
         self.b
             .emit_in_place(Op::Wgmma(WgmmaOp::Multiply(form)), &accumulator, &ins);

@@ -27,6 +27,8 @@ pub struct Scopes {
     /// `$0`, `$1`, ... of the current template: the result's variables, then the inputs' values.
     bound: Vec<Vec<Reg>>,
     has_result: bool,
+    /// The type of each register that was declared with one, and not as plain bits.
+    types: HashMap<Reg, Scalar>,
 }
 
 impl Default for Scopes {
@@ -35,6 +37,7 @@ impl Default for Scopes {
             names: vec![HashMap::new()],
             bound: Vec::new(),
             has_result: false,
+            types: HashMap::new(),
         }
     }
 }
@@ -202,6 +205,9 @@ impl Lowering<'_> {
                 // Any 32-bit register of the outermost scope may turn out to be an accumulator.
                 let named = scalar.size() == 4 && self.ptx.names.len() == 1;
                 self.b.registers[variables[0] as usize].named = named;
+                if !ty.trim_start_matches('.').starts_with('b') {
+                    self.ptx.types.insert(variables[0], scalar);
+                }
                 self.declare_name(&name, variables)?;
             }
         }
