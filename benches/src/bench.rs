@@ -170,7 +170,7 @@ impl Bench {
             let launched = registry.launch(&self.client, &buffers.map(DeviceMatrix::matrix));
             launched.map(drop).map_err(Failure::failed)
         };
-        Entrant::ours(name, plan, Contender::new(launch).tf32(plan.tf32))
+        Entrant::ours(name, plan, Contender::new(launch).held_to(plan))
     }
 
     fn plans(&self, problem: &Problem, count: usize) -> Vec<Entrant<'_>> {
@@ -203,10 +203,9 @@ impl Bench {
         workload: &mut Workload,
         allow: impl FnMut(&str) -> Result<(), Failure>,
     ) -> Contest<'_> {
-        // A peer multiplies as TF32 just where we do.
+        // A peer multiplies as TF32 just where we do, and is held to our plan's tolerance.
         let ours = self.registry.choose(&self.device, workload.problem());
-        let tf32 = ours.is_ok_and(|plan| plan.tf32);
-        Contest::new(peer, &self.client, case, workload, tf32, allow)
+        Contest::new(peer, &self.client, case, workload, ours.ok(), allow)
     }
 
     /// Verifies and times every entrant on a case, whose type is `dtype` unless it has its own.

@@ -196,7 +196,11 @@ impl Case {
         let reference = Reference::new(&host.map(|tensor| tensor), Coverage::All)
             .map_err(|error| error.to_string())?;
         let tolerance = match self.data {
-            Data::Uniform(_) => Tolerance::Rounding { tf32: plan.tf32 },
+            Data::Uniform(_) => {
+                let problem = self.matmul.problem().map_err(|error| error.to_string())?;
+                Tolerance::of(plan, &Device::new(client), &problem)
+                    .map_err(|error| error.to_string())?
+            }
             _ => Tolerance::Exact,
         };
         let verdict = reference.on(client).check(&out, tolerance);

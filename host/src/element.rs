@@ -3,6 +3,8 @@
 use half::{bf16, f16};
 use tilefeed_core::DType;
 
+use crate::minifloat::Minifloat;
+
 /// The element that `bytes` start with.
 #[inline]
 pub fn decode(dtype: DType, bytes: &[u8]) -> f64 {
@@ -15,7 +17,7 @@ pub fn decode(dtype: DType, bytes: &[u8]) -> f64 {
         DType::F16 => f16::from_le_bytes(array(bytes)).into(),
         DType::BF16 => bf16::from_le_bytes(array(bytes)).into(),
         DType::I8 => (bytes[0] as i8).into(),
-        _ => unimplemented!("{dtype} on the host"),
+        _ => Minifloat::of(dtype).decode(bytes[0]),
     }
 }
 
@@ -28,7 +30,7 @@ pub fn encode(dtype: DType, value: f64, bytes: &mut [u8]) {
         DType::F16 => bytes[..2].copy_from_slice(&f16::from_f32(to_odd(value)).to_le_bytes()),
         DType::BF16 => bytes[..2].copy_from_slice(&bf16::from_f32(to_odd(value)).to_le_bytes()),
         DType::I8 => bytes[0] = value.round_ties_even() as i8 as u8,
-        _ => unimplemented!("{dtype} on the host"),
+        _ => bytes[0] = Minifloat::of(dtype).encode(value),
     }
 }
 
@@ -44,7 +46,7 @@ fn to_odd(value: f64) -> f32 {
     f32::from_bits(toward_zero | 1)
 }
 
-/// The nearest number of `dtype`; of two that are as near, the even one.
+/// The nearest number of `dtype`; of two that are as near, the even one. An 8-bit type saturates.
 #[inline]
 pub fn round(dtype: DType, value: f64) -> f64 {
     let mut bytes = [0; 8];
@@ -54,14 +56,13 @@ pub fn round(dtype: DType, value: f64) -> f64 {
 
 /// The largest relative error of rounding to `dtype`, and the largest absolute one near zero.
 pub(crate) fn rounding_error(dtype: DType) -> (f64, f64) {
-    let (bits, least_exponent) = match dtype {
-        DType::F64 => (53, -1022),
-        DType::F32 => (24, -126),
-        DType::F16 => (11, -24),
-        DType::BF16 => (8, -126),
-        _ => (7, 0),
+    let (precision, least_exponent) = (dtype.precision() as i32, dtype.least_exponent());
+    // With f32's range or more, a device may flush subnormals to zero.
+    let near_zero = match least_exponent <= DType::F32.least_exponent() {
+        true => least_exponent,
+        false => least_exponent + 1 - precision,
     };
-    (2f64.powi(-bits), 2f64.powi(least_exponent))
+    (2f64.powi(-precision), 2f64.powi(near_zero))
 }
 
 #[cfg(test)]

@@ -3,14 +3,19 @@
 mod element;
 mod integers;
 mod matrix;
+mod minifloat;
 mod norm;
+mod operand;
 mod product;
 mod reference;
+mod tolerance;
 mod verdict;
 
 pub use element::{decode, encode, round};
 pub use integers::integer_matmul;
 pub use matrix::{DeviceMatrix, HostMatrix, LengthError, ReadError};
 pub use norm::Norm;
-pub use reference::{Coverage, Reference, Tolerance};
+pub use operand::dequantized;
+pub use reference::{Coverage, Reference};
+pub use tolerance::Tolerance;
 pub use verdict::{Mismatch, Verdict};

@@ -75,13 +75,17 @@ impl HostMatrix {
 
     /// Values that are uniform in [-1, 1), or over the whole of `i8`, and depend on `seed` alone.
     pub fn random(geometry: Geometry, seed: u64) -> Self {
-        let reach = if geometry.dtype == DType::I8 {
-            127.0
-        } else {
-            1.0
-        };
+        let reach = reach(geometry.dtype);
         let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
         Self::poisoned(geometry, 0).filled(|| random.random_range(-reach..reach))
+    }
+
+    /// Scales that are within a factor of four of each other, and leave a [random](Self::random)
+    /// operand of this type in [-1, 1].
+    pub fn random_scales(geometry: Geometry, operand: DType, seed: u64) -> Self {
+        let reach = reach(operand);
+        let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
+        Self::poisoned(geometry, 0).filled(|| random.random_range(0.25..1.0) / reach)
     }
 
     /// Integers from -2 to 2. For a long K, see [`integer_matmul`](crate::integer_matmul).
@@ -122,15 +126,16 @@ impl HostMatrix {
         })
     }
 
-    /// The same values, in another geometry of the same shape.
+    /// The same elements, bit for bit, in another geometry of the same shape and type.
     fn relaid(&self, geometry: Geometry) -> Self {
         let mut relaid = Self::poisoned(geometry, 0);
         let (from, to) = (&self.geometry, &relaid.geometry);
+        let size = from.dtype.size() as usize;
         each_row(&from.shape, |index| {
             let (source, target) = (byte_offset(from, index), byte_offset(to, index));
             for (read, write) in column_offsets(from).zip(column_offsets(to)) {
-                let value = decode(from.dtype, &self.bytes[source + read..]);
-                encode(to.dtype, value, &mut relaid.bytes[target + write..]);
+                relaid.bytes[target + write..][..size]
+                    .copy_from_slice(&self.bytes[source + read..][..size]);
             }
         });
         relaid
@@ -141,6 +146,11 @@ impl HostMatrix {
     pub fn packed(&self, tile: [usize; 2]) -> Result<Self, Error> {
         let turned = self.geometry.clone().transposed();
         Ok(self.relaid(Geometry::tiled(&turned.shape, tile, turned.dtype)?.transposed()))
+    }
+
+    /// The same memory, under another geometry of the same elements.
+    pub(crate) fn viewed_as(self, geometry: Geometry) -> Self {
+        Self { geometry, ..self }
     }
 
     /// The same memory with rows and columns exchanged.
@@ -167,6 +177,20 @@ impl HostMatrix {
             self.geometry.dtype,
             &self.bytes[byte_offset(&self.geometry, index)..],
         )
+    }
+
+    /// The element at `index`, once the tensor is broadcast to that rank.
+    pub(crate) fn broadcast(&self, index: &[usize]) -> f64 {
+        let shape = &self.geometry.shape;
+        let index = &index[index.len() - shape.len()..];
+        if !shape.contains(&1) {
+            return self.get(index);
+        }
+        let own = index
+            .iter()
+            .zip(shape)
+            .map(|(&i, &extent)| i.min(extent - 1));
+        self.get(&Vec::from_iter(own))
     }
 
     /// Visits the elements in row-major order.
@@ -238,6 +262,15 @@ impl DeviceMatrix {
             geometry: self.geometry.clone(),
             bytes: bytes.to_vec(),
         })
+    }
+}
+
+/// The largest magnitude of a random element.
+fn reach(dtype: DType) -> f64 {
+    if dtype.is_integer() {
+        dtype.largest()
+    } else {
+        1.0
     }
 }
 

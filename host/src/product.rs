@@ -1,14 +1,12 @@
 //! Elements of a product, in f64.
 
-use std::borrow::Cow;
-
 use rayon::prelude::*;
-use tilefeed_core::{DType, Matmul};
+use tilefeed_core::{DType, Matmul, Side};
 
 use crate::HostMatrix;
-use crate::element::round;
+use crate::operand::Operand;
 
-/// An element of the product, with the two sizes that its error scales with.
+/// An element of the product, with the sizes that its error scales with.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sum {
     pub value: f64,
@@ -16,7 +14,14 @@ pub struct Sum {
     pub magnitude: f64,
     /// No partial sum is larger.
     pub reach: f64,
+    /// For fp8 operands: the largest partial sum or term within each [`RUN`], added up.
+    pub runs: f64,
 }
+
+/// The longest run of K that may be summed in less than f32's precision.
+pub const RUN: usize = 128;
+/// The fewest terms that a tensor core adds to an fp8 sum at once.
+const INSTRUCTION: usize = 16;
 
 /// Rows that share each column of B while it is in cache.
 pub const ROWS_AT_ONCE: usize = 8;
@@ -36,111 +41,103 @@ pub fn products(
     } else {
         (matmul.alpha, k)
     };
-    let a = Lines {
-        matrix: matmul.a,
-        scale: matmul.scale_a,
-        batch,
-        are_rows: true,
+    let types = [matmul.a, matmul.b].map(|operand| operand.geometry().dtype);
+    let is_fp8 = types.iter().all(|it| it.is_quantized() && !it.is_integer());
+    let line = |side, line| {
+        let elements = Operand::new(matmul, side).line(batch, line, k);
+        match is_fp8 {
+            true => Line::of_fp8(elements, types[side as usize]),
+            false => Line::new(elements, dtype),
+        }
     };
-    let b = Lines {
-        matrix: matmul.b,
-        scale: matmul.scale_b,
-        batch,
-        are_rows: false,
-    };
-    let b_columns: Vec<_> = columns
-        .par_iter()
-        .map(|&column| b.line(column, k, dtype))
-        .collect();
-    let b_sizes: Vec<_> = b_columns.iter().map(|it| tf32_sizes(it, dtype)).collect();
+    let b_columns: Vec<_> = columns.par_iter().map(|&it| line(Side::B, it)).collect();
     sums.par_chunks_mut(ROWS_AT_ONCE * columns.len())
         .zip(rows.par_chunks(ROWS_AT_ONCE))
         .for_each(|(sums, rows)| {
-            let a_rows: Vec<_> = rows.iter().map(|&row| a.line(row, k, dtype)).collect();
-            let a_sizes: Vec<_> = a_rows.iter().map(|it| tf32_sizes(it, dtype)).collect();
+            let a_rows: Vec<_> = rows.iter().map(|&row| line(Side::A, row)).collect();
             let mut index = [batch, &[0, 0]].concat();
             for (j, b_column) in b_columns.iter().enumerate() {
                 for (i, a_row) in a_rows.iter().enumerate() {
                     index[batch.len()..].copy_from_slice(&[rows[i], columns[j]]);
                     let term = |matrix: Option<&HostMatrix>| {
-                        matrix.map_or(0.0, |matrix| broadcast(matrix, &index))
+                        matrix.map_or(0.0, |matrix| matrix.broadcast(&index))
                     };
                     let c = matmul.beta * term(matmul.c.filter(|_| matmul.beta != 0.0));
-                    let (bias, dot) = (term(matmul.bias), dot(a_row, b_column));
-                    let magnitude = match (&a_sizes[i], &b_sizes[j]) {
-                        (Cow::Borrowed(_), Cow::Borrowed(_)) => dot.magnitude,
-                        (a, b) => block(a, b).1,
-                    };
+                    let (bias, dot) = (term(matmul.bias), a_row.dot(b_column));
                     sums[i * columns.len() + j] = Sum {
                         value: alpha * dot.value + c + bias,
-                        magnitude: alpha.abs() * magnitude,
+                        magnitude: alpha.abs() * dot.magnitude,
                         reach: alpha.abs() * dot.reach + c.abs() + bias.abs(),
+                        runs: alpha.abs() * dot.runs,
                     };
                 }
             }
         });
 }
 
-/// A line with each subnormal f32 raised to the least normal one: TF32 may be as far off for either.
-fn tf32_sizes(line: &[f64], dtype: DType) -> Cow<'_, [f64]> {
-    let is_subnormal = |value: f64| dtype == DType::F32 && (value as f32).is_subnormal();
-    let size = |&value: &f64| match is_subnormal(value) {
-        true => f32::MIN_POSITIVE.into(),
-        false => value,
-    };
-    match line.iter().copied().any(is_subnormal) {
-        true => line.iter().map(size).collect(),
-        false => line.into(),
-    }
+/// A row of A or a column of B, times its scales.
+struct Line {
+    values: Vec<f64>,
+    /// If any is a subnormal f32: the values, with those raised to the least normal one. TF32 may be
+    /// as far off for either.
+    tf32_sizes: Option<Vec<f64>>,
+    /// For fp8: the largest size in each [`RUN`]. A tensor core aligns a subnormal as it does the
+    /// least normal number, so it counts as that.
+    peaks: Vec<f64>,
 }
 
-/// One batch of an operand, as A's rows or B's columns.
-struct Lines<'a> {
-    matrix: &'a HostMatrix,
-    scale: Option<&'a HostMatrix>,
-    batch: &'a [usize],
-    are_rows: bool,
-}
-
-impl Lines<'_> {
-    fn line(&self, line: usize, k: usize, dtype: DType) -> Vec<f64> {
-        let mut index = [self.batch, &[line, line]].concat();
-        let along = self.batch.len() + usize::from(self.are_rows);
-        let element = |step| {
-            index[along] = step;
-            let value = broadcast(self.matrix, &index);
-            let Some(scale) = self.scale else {
-                return value;
-            };
-            let per_line = scale.geometry().shape.len() == 1;
-            let scaled = value
-                * if per_line {
-                    broadcast(scale, &[line])
-                } else {
-                    broadcast(scale, &index)
-                };
-            // An operand that overflows is no rounding error, and must not excuse the result.
-            Some(round(dtype, round(dtype.accumulator(), scaled)))
-                .filter(|rounded| rounded.is_finite())
-                .unwrap_or(scaled)
+impl Line {
+    fn new(elements: impl Iterator<Item = [f64; 2]>, dtype: DType) -> Self {
+        let values = Vec::from_iter(elements.map(|[value, scale]| value * scale));
+        let is_subnormal = |value: &f64| dtype == DType::F32 && (*value as f32).is_subnormal();
+        let size = |value: &f64| match is_subnormal(value) {
+            true => f32::MIN_POSITIVE.into(),
+            false => *value,
         };
-        (0..k).map(element).collect()
+        Self {
+            tf32_sizes: (values.iter().any(is_subnormal))
+                .then(|| values.iter().map(size).collect()),
+            values,
+            peaks: Vec::new(),
+        }
+    }
+
+    fn of_fp8(elements: impl Iterator<Item = [f64; 2]>, dtype: DType) -> Self {
+        let least_normal = 2f64.powi(dtype.least_exponent());
+        let size = |[value, scale]: &[f64; 2]| value.abs().max(least_normal) * scale.abs();
+        let peak = |run: &[[f64; 2]]| {
+            let nonzero = run.iter().filter(|[value, _]| *value != 0.0);
+            nonzero.map(size).fold(0.0, f64::max)
+        };
+        let elements = Vec::from_iter(elements);
+        Self {
+            peaks: elements.chunks(RUN).map(peak).collect(),
+            ..Self::new(elements.into_iter(), dtype)
+        }
+    }
+
+    fn dot(&self, other: &Self) -> Sum {
+        let mut sum = dot(&self.values, &other.values);
+        if self.tf32_sizes.is_some() || other.tf32_sizes.is_some() {
+            let [a, b] = [self, other].map(|it| it.tf32_sizes.as_ref().unwrap_or(&it.values));
+            sum.magnitude = block(a, b).1;
+        }
+        let runs = self.values.chunks(RUN).zip(other.values.chunks(RUN));
+        for ((a, b), (a_peak, b_peak)) in runs.zip(self.peaks.iter().zip(&other.peaks)) {
+            sum.runs += swing(a, b).max(a_peak * b_peak);
+        }
+        sum
     }
 }
 
-/// The element at `index` of a tensor that is broadcast to that rank.
-fn broadcast(matrix: &HostMatrix, index: &[usize]) -> f64 {
-    let shape = &matrix.geometry().shape;
-    let index = &index[index.len() - shape.len()..];
-    if !shape.contains(&1) {
-        return matrix.get(index);
+/// The largest sum that whole instructions can come to, wherever in a run they start.
+fn swing(a: &[f64], b: &[f64]) -> f64 {
+    let (mut sum, mut least, mut most) = (0f64, 0f64, 0f64);
+    for (a, b) in a.chunks(INSTRUCTION).zip(b.chunks(INSTRUCTION)) {
+        sum += block(a, b).0;
+        (least, most) = (least.min(sum), most.max(sum));
     }
-    let own: Vec<_> = index
-        .iter()
-        .zip(shape)
-        .map(|(&i, &extent)| i.min(extent - 1))
-        .collect();
-    matrix.get(&own)
+    most - least
 }
 
 /// A sum over a run of K is a difference of two sums from the start. Those are taken between blocks,
@@ -165,6 +162,7 @@ fn dot(a: &[f64], b: &[f64]) -> Sum {
 }
 
 /// The sum of products and the sum of their magnitudes, in lanes so that it vectorises.
+#[inline]
 fn block(a: &[f64], b: &[f64]) -> (f64, f64) {
     const LANES: usize = 8;
     let (mut sums, mut magnitudes) = ([0.0; LANES], [0.0; LANES]);

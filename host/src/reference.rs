@@ -1,4 +1,4 @@
-//! How far from the exact product a right result can be.
+//! The exact product, and its comparison with a result.
 
 use cubecl::prelude::Client;
 use rayon::prelude::*;
@@ -7,7 +7,7 @@ use tilefeed_core::{DType, Error, Geometry, Matmul};
 use crate::element::{round, rounding_error};
 use crate::matrix::unravel;
 use crate::product::{ROWS_AT_ONCE, Sum, products};
-use crate::{HostMatrix, Mismatch, Norm, Verdict};
+use crate::{HostMatrix, Mismatch, Norm, Tolerance, Verdict};
 
 /// Which elements of the output are checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,25 +29,6 @@ impl Coverage {
     }
 }
 
-/// How close to the reference a result has to be.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tolerance {
-    /// It is the reference, rounded. For data whose sums are exact, such as that of
-    /// [`integer_matmul`](crate::integer_matmul).
-    Exact,
-    /// Within what rounding can explain: `2 u (K + 4) R`, plus `2^-9 |alpha| |A| |B|` under TF32,
-    /// plus one rounding to the output's type: to nearest, unless [the device](Reference::on) may
-    /// do otherwise.
-    ///
-    /// `u` is the unit roundoff of the sums' type, doubled because tensor cores truncate. `R` is at
-    /// least as large as any sum over a run of K, times `|alpha|`, plus `|beta C| + |bias|`. On
-    /// random data that is about `sqrt(K)` times less than the textbook's `|A| |B|`.
-    Rounding {
-        /// Whether the plan multiplied as TF32.
-        tf32: bool,
-    },
-}
-
 /// What a product should be, computed once to check any number of results.
 #[derive(Clone, Debug)]
 pub struct Reference {
@@ -57,10 +38,10 @@ pub struct Reference {
     columns: Vec<usize>,
     /// The chosen elements, in row-major order.
     elements: Vec<Sum>,
-    /// The error of the sums, for each unit of reach; and what underflow can add.
-    summing_error: (f64, f64),
     k: usize,
-    accumulator: DType,
+    alpha: f64,
+    /// The type that the product goes by.
+    dtype: DType,
     /// Whether a sum may become either of its neighbours in a narrower output.
     may_truncate: bool,
 }
@@ -68,7 +49,7 @@ pub struct Reference {
 impl Reference {
     /// Computes the product. Of `matmul.out`, only the shape and type matter.
     ///
-    /// A quantized element counts as its product with its scale, rounded to the type that is multiplied.
+    /// A quantized element counts as its product with its scale, which is not rounded.
     pub fn new(matmul: &Matmul<&HostMatrix>, coverage: Coverage) -> Result<Self, Error> {
         let problem = matmul.map(|matrix| matrix.geometry().clone()).problem()?;
         let shape = matmul.out.geometry().shape.clone();
@@ -91,22 +72,15 @@ impl Reference {
             unravel(flat, &shape[..rank], &mut batch);
             products(matmul, &batch, [&rows, &columns], k, problem.dtype, sums);
         });
-        let accumulator = problem.dtype.accumulator();
-        let (roundoff, underflow) = rounding_error(accumulator);
-        let terms = k as f64 + 4.0;
-        let summing_error = (
-            2.0 * roundoff * terms,
-            underflow * terms * matmul.alpha.abs().max(1.0),
-        );
         Ok(Self {
             shape,
             batches,
             rows,
             columns,
             elements,
-            summing_error,
             k,
-            accumulator,
+            alpha: matmul.alpha,
+            dtype: problem.dtype,
             may_truncate: false,
         })
     }
@@ -144,6 +118,12 @@ impl Reference {
     /// Compares a result, element by element.
     pub fn check(&self, out: &HostMatrix, tolerance: Tolerance) -> Verdict {
         let dtype = out.geometry().dtype;
+        let limit = if dtype.is_quantized() {
+            dtype.largest()
+        } else {
+            f64::INFINITY
+        };
+        let (roundoff, underflow) = self.output_rounding(dtype, tolerance);
         let mut verdict = Verdict {
             checked: self.elements.len(),
             ..Verdict::default()
@@ -153,9 +133,18 @@ impl Reference {
         let mut index = vec![0; self.shape.len()];
         for (position, sum) in self.elements.iter().enumerate() {
             self.locate(position, &mut index);
-            let (found, expected) = (out.get(&index), sum.value);
+            let (found, expected) = (out.get(&index), sum.value.clamp(-limit, limit));
+            let is_saturated = sum.value.abs() > limit;
             let error = (found - expected).abs();
-            let (unrounded, bound) = self.bounds(sum, dtype, tolerance);
+            let mut unrounded = tolerance.bound(sum, self.k, self.alpha, self.dtype);
+            if is_saturated {
+                // An error shows only once it has brought the sum back within the range.
+                unrounded = (unrounded - (sum.value.abs() - limit)).max(0.0);
+            }
+            let bound = match tolerance {
+                Tolerance::Exact => 0.0,
+                _ => unrounded + roundoff * (expected.abs() + unrounded) + underflow,
+            };
             if error.is_finite() {
                 errors.add(error);
                 values.add(expected);
@@ -163,7 +152,7 @@ impl Reference {
                 verdict.share_of_bound = verdict.share_of_bound.max(share);
             }
             let shows_a_term = bound.is_finite() && bound <= sum.magnitude / self.k as f64;
-            verdict.is_inconclusive |= !shows_a_term;
+            verdict.is_inconclusive |= !shows_a_term || is_saturated;
             zeros_would_pass &= expected.abs() <= bound;
 
             // Next to the threshold of overflow, the least error in the sum decides. A sum whose
@@ -204,19 +193,16 @@ impl Reference {
         index[rank + 1] = self.columns[position % self.columns.len()];
     }
 
-    /// How far off an element can be before it is rounded to `dtype`, and after.
-    fn bounds(&self, sum: &Sum, dtype: DType, tolerance: Tolerance) -> (f64, f64) {
-        let Tolerance::Rounding { tf32 } = tolerance else {
-            return (0.0, 0.0);
+    /// The relative and the absolute error of rounding a sum to the output's type.
+    fn output_rounding(&self, dtype: DType, tolerance: Tolerance) -> (f64, f64) {
+        let (roundoff, underflow) = rounding_error(dtype);
+        let sums = match tolerance {
+            Tolerance::F64 => DType::F64,
+            _ => self.dtype.accumulator(),
         };
-        let inputs = if tf32 { sum.magnitude / 512.0 } else { 0.0 };
-        let unrounded = self.summing_error.0 * sum.reach + inputs + self.summing_error.1;
-        let (mut roundoff, underflow) = rounding_error(dtype);
-        if self.may_truncate && dtype.size() < self.accumulator.size() {
-            roundoff *= 2.0;
-        }
-        let rounding = roundoff * (sum.value.abs() + unrounded) + underflow;
-        (unrounded, unrounded + rounding)
+        // To fp8 it is the kernel that rounds, and not the driver.
+        let truncates = self.may_truncate && dtype.size() < sums.size() && !dtype.is_quantized();
+        (if truncates { 2.0 * roundoff } else { roundoff }, underflow)
     }
 }
 
@@ -367,6 +353,62 @@ mod tests {
                 .wrong
         };
         assert_eq!((wrong(K), wrong(K * 3 / 4)), (0, 1));
+    }
+
+    #[test]
+    fn an_fp8_output_saturates_and_is_rounded_to_nearest() {
+        let verdict = |terms: &[f64], dtype, found| {
+            sum_of(DType::F32, terms).check(&typed(dtype, &[1, 1], &[found]), ROUNDING)
+        };
+        for (terms, dtype, right, wrong) in [
+            ([300.0, 200.0], DType::E4M3, 448.0, 416.0),
+            ([3e9, 0.0], DType::E4M3, 448.0, 0.0),
+            ([-f64::INFINITY, 1.0], DType::E5M2, -57344.0, f64::NAN),
+            ([16.0, 3.5], DType::E4M3, 20.0, 18.0),
+        ] {
+            let found = [right, wrong].map(|found| verdict(&terms, dtype, found).wrong);
+            assert_eq!(found, [0, 1], "{terms:?}");
+        }
+        let saturated = verdict(&[300.0, 200.0], DType::E4M3, 448.0);
+        assert!(saturated.is_inconclusive && saturated.max_error == 0.0);
+    }
+
+    #[test]
+    fn a_scaled_element_is_not_rounded_to_the_other_operands_type() {
+        let (a, b) = (
+            typed(DType::F16, &[1, 64], &[1000.0; 64]),
+            typed(DType::I8, &[64, 1], &[100.0; 64]),
+        );
+        let [scale, zero, right] = [2e-10, 0.0, 0.00128].map(|value| matrix(&[1, 1], &[value]));
+        let matmul = Matmul::new(&a, &b, &zero).scale_b(&scale);
+        let reference = Reference::new(&matmul, Coverage::All).unwrap();
+        assert_eq!(
+            [zero, right].map(|out| reference.check(&out, ROUNDING).wrong),
+            [1, 0]
+        );
+    }
+
+    #[test]
+    fn blocks_of_scales_may_be_ragged_and_a_vector_goes_by_lines() {
+        let a = typed(DType::E4M3, &[2, 3], &[1., 2., 3., 4., 5., 6.]);
+        let b = typed(DType::E5M2, &[3, 3], &[1.; 9]);
+        let [of_a, of_b] = [[1., 10., 2., 20.], [1., 2., 3., 4.]].map(|it| matrix(&[2, 2], &it));
+        let right = matrix(&[2, 3], &[93., 93., 126., 378., 378., 516.]);
+        let blocks = Matmul::new(&a, &b, &right)
+            .block_scale_a(&of_a, [1, 2])
+            .block_scale_b(&of_b, [2, 2]);
+        let (rows, columns) = (matrix(&[2], &[1., 2.]), matrix(&[3], &[1., 10., 100.]));
+        let by_lines = matrix(&[2, 3], &[6., 60., 600., 30., 300., 3000.]);
+        let vectors = Matmul::new(&a, &b, &by_lines)
+            .scale_a(&rows)
+            .scale_b(&columns);
+        for matmul in [blocks, vectors] {
+            let reference = Reference::new(&matmul, Coverage::All).unwrap();
+            assert_eq!(
+                reference.check(matmul.out, Tolerance::Exact).first_wrong,
+                None
+            );
+        }
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use cubecl::prelude::Client;
+use tilefeed::Plan;
 use tilefeed::measure::{Failure, Method, Pace, Workload};
 
 use super::{Kernel, Peer};
@@ -42,13 +43,21 @@ impl<'a> Contest<'a> {
         client: &'a Client,
         case: &Case,
         workload: &mut Workload,
-        tf32: bool,
+        ours: Option<Plan>,
         mut allow: impl FnMut(&str) -> Result<(), Failure>,
     ) -> Self {
-        let mut losses = Vec::new();
+        let (mut losses, tf32) = (Vec::new(), ours.is_some_and(|plan| plan.tf32));
         let offered =
             allow(peer.name()).and_then(|()| super::kernels(peer, client, case, workload, tf32));
-        let mut kernels = offered.map_err(|why| losses.push(why)).unwrap_or_default();
+        let offered = offered.map_err(|why| losses.push(why)).unwrap_or_default();
+        let held = |kernel: Kernel<'a>| match ours {
+            Some(plan) => Kernel {
+                contender: kernel.contender.held_to(plan),
+                ..kernel
+            },
+            None => kernel,
+        };
+        let mut kernels = Vec::from_iter(offered.into_iter().map(held));
         kernels.retain_mut(|kernel| {
             let allowed = allow(&format!("{peer}'s {}", kernel.name));
             let compiled = allowed.and_then(|()| workload.compile(&mut kernel.contender));

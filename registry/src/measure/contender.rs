@@ -54,6 +54,8 @@ impl From<Decline> for Failure {
 pub struct Contender<'a> {
     launch: Box<Launch<'a>>,
     pub(super) tf32: bool,
+    /// The plan whose arithmetic it is held to.
+    pub(super) model: Option<Plan>,
     timer: Option<Box<dyn Timer + Send + 'a>>,
     /// Its latest launch, by which the next sample is sized.
     pub(super) latest: Option<Sample>,
@@ -65,6 +67,7 @@ impl<'a> Contender<'a> {
         Self {
             launch: Box::new(launch),
             tf32: false,
+            model: None,
             timer: None,
             latest: None,
         }
@@ -77,7 +80,15 @@ impl<'a> Contender<'a> {
             let checked = matmul.check(client).map_err(Failure::failed)?;
             Ok(checked.launch(plugins, &plan)?)
         };
-        Self::new(launch).tf32(plan.tf32)
+        Self::new(launch).held_to(plan)
+    }
+
+    /// Holds it to the [tolerance](tilefeed_host::Tolerance::of) of this plan on each workload.
+    pub fn held_to(self, plan: Plan) -> Self {
+        Self {
+            model: Some(plan),
+            ..self
+        }
     }
 
     /// Says whether it multiplies f32 as TF32, and so is held to that precision.

@@ -7,7 +7,7 @@ mod verify;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use tilefeed::host::{DeviceMatrix, HostMatrix};
+use tilefeed::host::{DeviceMatrix, HostMatrix, Tolerance};
 use tilefeed::{DType, Layout, Matmul, Plan, Registry, Shape};
 
 use crate::args::{DeviceArgs, SelectionArgs, float_dtype};
@@ -110,7 +110,9 @@ pub fn run(args: Args) -> Result<(), Error> {
         multiply(&target, &registry, &plan, &mut tensors)
     })?;
     let verify = || {
-        Verification::new(&target.client, &tensors, plan.tf32, |integers| {
+        let tolerance = Tolerance::of(&plan, &target.device, &problem);
+        let tolerance = tolerance.map_err(tilefeed::Error::from)?;
+        Verification::new(&target.client, &tensors, tolerance, |integers| {
             multiply(&target, &registry, &plan, integers).map(drop)
         })
     };

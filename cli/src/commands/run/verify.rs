@@ -20,14 +20,14 @@ impl Verification {
     pub fn new(
         client: &Client,
         tensors: &Matmul<HostMatrix>,
-        tf32: bool,
+        tolerance: Tolerance,
         multiply: impl FnOnce(&mut Matmul<HostMatrix>) -> Result<(), Error>,
     ) -> Result<Self, Error> {
         let check = |tensors: &Matmul<HostMatrix>, tolerance| {
             let reference = Reference::new(&tensors.map(|tensor| tensor), Coverage::All)?;
             Ok::<_, Error>(reference.on(client).check(&tensors.out, tolerance))
         };
-        let result = check(tensors, Tolerance::Rounding { tf32 })?;
+        let result = check(tensors, tolerance)?;
         let on_integers = || {
             let mut integers = integer_matmul(&tensors.map(|tensor| tensor.geometry().clone()));
             multiply(&mut integers)?;
@@ -57,7 +57,8 @@ impl fmt::Display for Verification {
 
 #[cfg(test)]
 mod tests {
-    use tilefeed::{DType, Layout, Shape};
+    use tilefeed::host::dequantized;
+    use tilefeed::{DType, Geometry, Layout, Shape, Side};
     use tilefeed_sim::Model;
 
     use super::*;
@@ -66,8 +67,12 @@ mod tests {
     fn verify(k: usize, dtype: DType, keeps: impl Fn(usize) -> bool) -> Verification {
         let multiply = |tensors: &mut Matmul<HostMatrix>| {
             let [mut a, mut b] = [Vec::new(), Vec::new()];
-            tensors.a.for_each(|value| a.push(value));
-            tensors.b.for_each(|value| b.push(value));
+            for (side, values, operand) in
+                [(Side::A, &mut a, &tensors.a), (Side::B, &mut b, &tensors.b)]
+            {
+                let wide = Geometry::row_major(&operand.geometry().shape, DType::F64);
+                dequantized(&tensors.map(|it| it), side, wide).for_each(|value| values.push(value));
+            }
             let sum = (0..k).filter(|&at| keeps(at)).map(|at| a[at] * b[at]).sum();
             tensors.out = tensors.out.clone().filled(|| sum);
             Ok(())
@@ -76,13 +81,19 @@ mod tests {
         let mut tensors = (Shape::new(1, 1, k).matmul(Layout::RC, dtype))
             .map(|geometry| HostMatrix::random(geometry.clone(), seeds.next().unwrap()));
         multiply(&mut tensors).unwrap();
-        Verification::new(&Model::H100.client(), &tensors, false, multiply).unwrap()
+        let tolerance = Tolerance::Rounding { tf32: false };
+        Verification::new(&Model::H100.client(), &tensors, tolerance, multiply).unwrap()
     }
 
     #[test]
     fn a_plan_that_loses_one_step_fails_at_any_k_in_any_type() {
-        for dtype in DType::FLOATS {
-            for k in [200, 4096, 500_000] {
+        for dtype in DType::ALL {
+            let longest = if dtype.is_quantized() {
+                20_000
+            } else {
+                500_000
+            };
+            for k in [200, 4096, longest] {
                 assert!(verify(k, dtype, |_| true).passed(), "{dtype}, {k}");
                 for lost in [0, k / 128, (k - 1) / 64] {
                     let verification = verify(k, dtype, |at| at / 64 != lost);
