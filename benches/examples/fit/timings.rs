@@ -5,7 +5,8 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 use serde::Deserialize;
-use tilefeed::{Constants, DType, Device, Layout, Plan, Problem, Registry, Shape, ValidPlan};
+use tilefeed::{Constants, DType, Device, Layout, Plan, Problem, Registry, Scaling, Shape, ValidPlan};
+use tilefeed_benches::Format;
 use tilefeed_sim::Model;
 
 /// The driver's name for the H100 SXM, whose processors and memory the simulator's H100 has.
@@ -41,6 +42,8 @@ struct Line {
     k: usize,
     layout: Layout,
     dtype: DType,
+    scales: Option<Scaling>,
+    out_dtype: Option<DType>,
     name: String,
     median_s: Option<f64>,
     plan: String,
@@ -73,7 +76,8 @@ impl Timings {
                     return Err(Error::Time(shape, seconds));
                 }
                 Some(seconds) if line.name.parse::<tilefeed_benches::Peer>().is_err() => {
-                    let key = (line.dtype, shape, line.layout);
+                    let format = Format::new(line.dtype, line.scales, line.out_dtype);
+                    let key = (format, shape, line.layout);
                     problems.entry(key).or_default().push((line.plan, seconds));
                 }
                 _ => {}
@@ -83,8 +87,8 @@ impl Timings {
         let device = Device::from(Arc::new(Model::H100.properties()));
         let registry = Registry::new()?;
         let (mut all, mut unknown) = (Vec::new(), 0);
-        for ((dtype, shape, layout), times) in problems {
-            let problem = shape.matmul(layout, dtype).problem()?;
+        for ((format, shape, layout), times) in problems {
+            let problem = format.matmul(shape, layout).problem()?;
             // A plan's description is whole, so it is looked up and needs no parser.
             let allow_tf32 = times.iter().any(|(plan, _)| plan.contains("TF32"));
             let candidates = registry
@@ -103,7 +107,7 @@ impl Timings {
             let plans: Vec<_> = times.iter().filter_map(look_up).collect();
             unknown += times.len() - plans.len();
             if plans.len() > 1 {
-                let (name, device) = (format!("{shape} {layout} {dtype}"), device.clone());
+                let (name, device) = (format!("{shape} {layout} {format}"), device.clone());
                 all.push(Timed {
                     name,
                     device,

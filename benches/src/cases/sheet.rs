@@ -3,9 +3,9 @@
 use std::io::{self, Read};
 
 use csv::{ReaderBuilder, StringRecord, Trim};
-use tilefeed::{DType, Shape};
+use tilefeed::Shape;
 
-use super::{Case, size};
+use super::{Case, NoScales, operand_dtype, output_dtype, size};
 
 /// Tens of thousands of shapes, which is more than anyone waits for.
 const MOST_BYTES: u64 = 1 << 20;
@@ -63,7 +63,8 @@ pub enum ShapesError {
     },
 }
 
-/// Reads a CSV with the columns `m`, `n` and `k`, and perhaps `name`, `batch`, `layout` and `dtype`.
+/// Reads a CSV with the columns `m`, `n` and `k`, and perhaps `name`, `batch`, `layout`, `dtype`,
+/// `scales` and `out_dtype`.
 ///
 /// They may come in any order and letter case, below a title, and be set off by commas, semicolons,
 /// tabs or bars. Empty rows are skipped. A row without a layout is `rc`.
@@ -182,6 +183,8 @@ fn column(heading: &str) -> Option<&'static str> {
         "k" => Some("k"),
         "layout" => Some("layout"),
         "dtype" => Some("dtype"),
+        "scales" | "scale" | "scaling" => Some("scales"),
+        "outdtype" | "outputdtype" => Some("out_dtype"),
         _ => None,
     }
 }
@@ -236,8 +239,13 @@ impl Columns {
             _ => Ok(cell.split_whitespace().collect::<Vec<_>>().join(" ")),
         };
         let layout = |cell: &str| cell.parse().map_err(|_| "is not rr, rc, cr or cc".into());
-        let dtype = |cell: &str| {
-            DType::float_named(cell).ok_or_else(|| "is not f64, f32, f16 or bf16".into())
+        let is_not = |names| format!("is not {names}");
+        let dtype = self.cell(row, "dtype", |cell| operand_dtype(cell).map_err(is_not))?;
+        let scales = |cell: &str| {
+            let scaling = cell.parse().map_err(|_| "is not tensor, row or block")?;
+            let checked = dtype.map_or(Ok(()), |dtype| NoScales::check(dtype, Some(scaling)));
+            checked.map_err(|why| format!("has to be empty: {why}"))?;
+            Ok(scaling)
         };
         Ok(Case {
             name: self
@@ -245,7 +253,9 @@ impl Columns {
                 .unwrap_or_else(|| shape.to_string()),
             shape,
             layout: self.cell(row, "layout", layout)?.unwrap_or_default(),
-            dtype: self.cell(row, "dtype", dtype)?,
+            dtype,
+            scales: self.cell(row, "scales", scales)?,
+            out_dtype: self.cell(row, "out_dtype", |cell| output_dtype(cell).map_err(is_not))?,
         })
     }
 

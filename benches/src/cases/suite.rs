@@ -2,6 +2,8 @@
 
 use std::{fmt, str::FromStr};
 
+use tilefeed::DType;
+
 use super::{Case, read_shapes};
 
 /// A named set of shapes.
@@ -9,6 +11,8 @@ use super::{Case, read_shapes};
 pub struct Suite {
     name: &'static str,
     csv: &'static str,
+    /// The type of its problems, unless another is asked for.
+    dtype: Option<DType>,
 }
 
 macro_rules! suite {
@@ -16,6 +20,7 @@ macro_rules! suite {
         Suite {
             name: $name,
             csv: include_str!(concat!("../../suites/", $name, ".csv")),
+            dtype: None,
         }
     };
 }
@@ -34,11 +39,12 @@ impl Suite {
     pub const VARIED: Self = suite!("varied");
 
     /// Every suite.
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         suite!("square"),
         suite!("prefill"),
         suite!("decode"),
         suite!("awkward"),
+        Self { dtype: Some(DType::E4M3), ..suite!("fp8") },
         Self::VARIED,
         Self::SMOKE,
     ];
@@ -50,8 +56,17 @@ impl Suite {
 
     /// Its problems.
     pub fn cases(self) -> Vec<Case> {
-        let shapes = read_shapes(self.csv.as_bytes());
-        shapes.expect("a test reads every suite").cases
+        self.cases_in(None)
+    }
+
+    /// Its problems, with this type for those that have none of their own.
+    pub fn cases_in(self, dtype: Option<DType>) -> Vec<Case> {
+        let shapes = read_shapes(self.csv.as_bytes()).expect("a test reads every suite");
+        let typed = |case: Case| Case {
+            dtype: case.dtype.or(dtype).or(self.dtype),
+            ..case
+        };
+        shapes.cases.into_iter().map(typed).collect()
     }
 }
 

@@ -5,10 +5,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use tilefeed::measure::{Failure, Timing};
-use tilefeed::{DType, Layout, Plan, Shape};
+use tilefeed::{DType, Layout, Plan, Scaling, Shape};
 use tilefeed_sim::Counters;
 
-use crate::{Case, Entrant};
+use crate::{Case, Entrant, Format};
 
 /// One entrant's result on one problem. Its fields are the keys of a result in JSON.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,8 +20,12 @@ pub struct Row {
     pub shape: Shape,
     /// How its operands are stored.
     pub layout: Layout,
-    /// Its type.
+    /// The type of A and B.
     pub dtype: DType,
+    /// Their scales, if they are of 8 bits.
+    pub scales: Option<Scaling>,
+    /// The type of the output.
+    pub out_dtype: DType,
     /// The entrant's name.
     pub name: String,
     /// Whether it is another library.
@@ -46,7 +50,7 @@ pub struct Row {
     pub launches_per_s: Option<f64>,
     /// `2 M N K` over the median, in 10^12 a second. The simulator has none.
     pub tflop_per_s: Option<f64>,
-    /// The bytes of A, B and the output over the median, in 10^9 a second. The simulator has none.
+    /// The bytes of all the tensors over the median, in 10^9 a second. The simulator has none.
     pub gb_per_s: Option<f64>,
     /// Each peer's median over this one's, so that above 1 is faster. The simulator has none.
     pub speedup: BTreeMap<String, f64>,
@@ -95,12 +99,14 @@ impl From<Counters> for Traffic {
 impl Row {
     /// A row with no figures yet.
     pub(crate) fn new(case: &Case, dtype: DType, entrant: &Entrant) -> Self {
-        let failure = entrant.contender.as_ref().err();
+        let (format, failure) = (case.format(dtype), entrant.contender.as_ref().err());
         Self {
             problem: case.name.clone(),
             shape: case.shape,
             layout: case.layout,
-            dtype: case.dtype.unwrap_or(dtype),
+            dtype: format.dtype,
+            scales: format.scales,
+            out_dtype: format.out_dtype,
             name: entrant.name.clone(),
             peer: entrant.peer,
             plan: entrant.plan,
@@ -139,15 +145,26 @@ impl Row {
             let Some(seconds) = row.median_s.filter(|&seconds| seconds > 0.0) else {
                 continue;
             };
-            let Shape { batch, m, n, k } = row.shape;
-            let bytes = batch * (m * k + k * n + m * n) * row.dtype.size() as usize;
             row.tflop_per_s = Some(row.shape.flop() / seconds / 1e12);
-            row.gb_per_s = Some(bytes as f64 / seconds / 1e9);
+            row.gb_per_s = Some(row.bytes() as f64 / seconds / 1e9);
             row.speedup = peers
                 .iter()
                 .map(|(peer, theirs)| (peer.clone(), theirs / seconds))
                 .collect();
         }
+    }
+
+    fn format(&self) -> Format {
+        Format::new(self.dtype, self.scales, Some(self.out_dtype))
+    }
+
+    /// Of A, B, their scales and the output, each in its own type.
+    fn bytes(&self) -> usize {
+        let mut bytes = 0;
+        self.format().matmul(self.shape, self.layout).map(|tensor| {
+            bytes += tensor.shape.iter().product::<usize>() * tensor.dtype.size() as usize
+        });
+        bytes
     }
 
     /// The problem, as a heading.
@@ -156,13 +173,13 @@ impl Row {
             problem,
             shape,
             layout,
-            dtype,
             ..
         } = self;
+        let format = self.format();
         if *problem == shape.to_string() {
-            format!("{shape} {layout} {dtype}")
+            format!("{shape} {layout} {format}")
         } else {
-            format!("{problem}: {shape} {layout} {dtype}")
+            format!("{problem}: {shape} {layout} {format}")
         }
     }
 

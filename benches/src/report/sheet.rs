@@ -39,36 +39,38 @@ impl Report {
         if self.simulated {
             columns.extend([
                 column("bytes_read", |row| {
-                    number(row.traffic.map(|traffic| traffic.bytes_read))
+                    or_empty(row.traffic.map(|traffic| traffic.bytes_read))
                 }),
                 column("bytes_written", |row| {
-                    number(row.traffic.map(|traffic| traffic.bytes_written))
+                    or_empty(row.traffic.map(|traffic| traffic.bytes_written))
                 }),
                 column("sectors", |row| {
-                    number(row.traffic.map(|traffic| traffic.sectors))
+                    or_empty(row.traffic.map(|traffic| traffic.sectors))
                 }),
                 column("bank_conflicts", |row| {
-                    number(row.traffic.map(|traffic| traffic.bank_conflicts))
+                    or_empty(row.traffic.map(|traffic| traffic.bank_conflicts))
                 }),
-                column("simulator_s", |row| number(row.median_s)),
+                column("simulator_s", |row| or_empty(row.median_s)),
             ]);
         } else {
             columns.extend([
-                column("median_s", |row| number(row.median_s)),
-                column("spread", |row| number(row.spread)),
+                column("median_s", |row| or_empty(row.median_s)),
+                column("spread", |row| or_empty(row.spread)),
                 column("samples", |row| row.samples.to_string()),
-                column("tflop_per_s", |row| number(row.tflop_per_s)),
-                column("gb_per_s", |row| number(row.gb_per_s)),
-                column("host_s", |row| number(row.host_s)),
-                column("launches_per_s", |row| number(row.launches_per_s)),
+                column("tflop_per_s", |row| or_empty(row.tflop_per_s)),
+                column("gb_per_s", |row| or_empty(row.gb_per_s)),
+                column("host_s", |row| or_empty(row.host_s)),
+                column("launches_per_s", |row| or_empty(row.launches_per_s)),
             ]);
         }
         for peer in self.peers() {
             columns.push(column(&format!("vs_{peer}"), move |row| {
-                number(row.speedup.get(peer))
+                or_empty(row.speedup.get(peer))
             }));
         }
         columns.extend([
+            column("scales", |row| or_empty(row.scales)),
+            column("out_dtype", |row| row.out_dtype.to_string()),
             column("plan", |row| text(&row.kernel())),
             column("reason", |row| optional(&row.reason)),
             column("driver", |_| optional(&self.origin.driver)),
@@ -78,7 +80,7 @@ impl Report {
     }
 }
 
-fn number(value: Option<impl ToString>) -> String {
+fn or_empty(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
 

@@ -14,6 +14,7 @@ use crate::target::Target;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tilefeed explain 4096x4096x4096 --dtype bf16 --device sim:h100
+  tilefeed explain 4096x7168x16384 --dtype fp8 --scales block --device sim:h100
   tilefeed explain 16x4096x4097 --config tilefeed.toml --json")]
 pub struct Args {
     #[command(flatten)]
@@ -58,12 +59,12 @@ pub fn run(args: Args) -> Result<(), Error> {
     } else {
         let ProblemArgs {
             shape,
-            dtype,
+            format,
             layout,
         } = args.problem;
-        let report = explanation.to_string();
+        let (format, report) = (format.format()?, explanation.to_string());
         outln!(
-            "device   {target}\nproblem  {shape} {dtype} {layout}\n{}",
+            "device   {target}\nproblem  {shape} {format} {layout}\n{}",
             report.trim_end()
         )
     };

@@ -19,6 +19,7 @@ use crate::{Error, progress};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   tilefeed inspect 4096x4096x4096 --dtype bf16
+  tilefeed inspect 4096x4096x4096 --dtype fp8 --scales block
   tilefeed inspect 4096x4096x4096 --device sim:a100 --emit cuda")]
 pub struct Args {
     #[command(flatten)]

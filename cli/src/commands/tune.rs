@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::json;
 use tilefeed::measure::{Method, Progress};
 use tilefeed::tuning::{Effort, Outcome, Step, TuneError, Tuned, TuningFile};
-use tilefeed_benches::{Bench, Case};
+use tilefeed_benches::{Bench, Case, Format};
 
 use super::bench::{admit, progress_bar, workable_cases};
 use crate::args::{DeviceArgs, SelectionArgs, ShapeArgs};
@@ -70,7 +70,7 @@ pub fn run(args: Args) -> Result<(), Error> {
             return Err(Error::Usage(why.into()));
         }
         let bench = Bench::new(&target.client, registry.clone());
-        workable_cases(target, &registry, &bench, &named, args.problems.dtype)
+        workable_cases(target, &registry, &bench, &named, &args.problems)
     })?;
     let effort = Effort {
         best: args.best,
@@ -95,13 +95,8 @@ pub fn run(args: Args) -> Result<(), Error> {
     let bar = progress_bar(cases.len());
     for (done, case) in (0..).zip(&cases) {
         bar.set_position(done);
-        let matmul = case.matmul(dtype);
-        let title = format!(
-            "{} {} {}",
-            case.name.escape_debug(),
-            matmul.a.dtype,
-            case.layout
-        );
+        let (format, matmul) = (case.format(dtype), case.matmul(dtype));
+        let title = format!("{} {format} {}", case.name.escape_debug(), case.layout);
         let show = |step: Step| show(&bar, &title, step);
         let mut decline = |reason: &dyn Display| {
             bar.suspend(|| progress::note(format_args!("{title} is not tuned: {reason}")));
@@ -130,7 +125,7 @@ pub fn run(args: Args) -> Result<(), Error> {
             .filter(|each| each.time.is_err())
             .count();
         match args.json {
-            true => results.push(as_json(case, matmul.a.dtype, &tuned)),
+            true => results.push(as_json(case, format, &tuned)),
             false => printed = printed.and_then(|()| bar.suspend(|| print(&title, &tuned))),
         }
         bars = tuned.bars;
@@ -197,7 +192,7 @@ fn print(title: &str, tuned: &Tuned) -> Result<(), Error> {
     Ok(())
 }
 
-fn as_json(case: &Case, dtype: tilefeed::DType, tuned: &Tuned) -> serde_json::Value {
+fn as_json(case: &Case, format: Format, tuned: &Tuned) -> serde_json::Value {
     let outcome = |Outcome {
                        plan, time, is_new, ..
                    }: &Outcome| {
@@ -211,7 +206,9 @@ fn as_json(case: &Case, dtype: tilefeed::DType, tuned: &Tuned) -> serde_json::Va
     json!({
         "problem": case.name,
         "shape": case.shape,
-        "dtype": dtype,
+        "dtype": format.dtype,
+        "scales": format.scales,
+        "out_dtype": format.out_dtype,
         "layout": case.layout,
         "valid": tuned.valid,
         "untuned": tuned.untuned,

@@ -4,7 +4,7 @@ use tilefeed::measure::Workload;
 use tilefeed::{DType, Registry};
 use tilefeed_benches::{Bench, Case};
 
-use crate::args::PROCESS_BYTES;
+use crate::args::{PROCESS_BYTES, ShapeArgs};
 use crate::target::{Kind, Target};
 use crate::{Error, limits};
 
@@ -14,14 +14,9 @@ pub fn workable_cases(
     registry: &Registry,
     bench: &Bench,
     named: &[Case],
-    dtype: Option<DType>,
+    problems: &ShapeArgs,
 ) -> Result<(Vec<Case>, DType), Error> {
-    let cases = if named.is_empty() {
-        bench.default_cases()
-    } else {
-        named.to_vec()
-    };
-    let dtype = dtype.unwrap_or(bench.default_dtype());
+    let (cases, dtype) = problems.completed(named, bench);
     let admit = |case| admit(target, registry, case, dtype);
     if !cases.iter().any(|case| admit(case).is_ok()) {
         admit(&cases[0])?;
@@ -43,10 +38,8 @@ pub fn admit(
     let plan = registry.choose(&target.device, &problem)?;
     limits::check_product(target, &matmul, &problem, &plan, false)?;
     // The host keeps the uniform data and the integers, and a transfer stages two copies.
-    let set: u64 = [&matmul.a, &matmul.b, &matmul.out]
-        .map(limits::bytes)
-        .iter()
-        .sum();
+    let mut set = 0;
+    matmul.map(|tensor| set += limits::bytes(tensor));
     let buffers = match target.kind {
         Kind::Gpu => 0,
         // It keeps no pools.

@@ -28,6 +28,7 @@ use crate::{Error, progress, worker};
 #[command(after_help = "Examples:
   tilefeed bench
   tilefeed bench --shape 1024x1024x1024 --layout rr,rc --dtype f32 --peers
+  tilefeed bench --suite fp8 --scales block --peers cublaslt
   tilefeed bench --suite decode --peers cublaslt --csv decode.csv --plot decode.svg")]
 pub struct Args {
     #[command(flatten)]
@@ -95,7 +96,7 @@ pub(super) fn measure(options: Options, enter: impl Fn(Bench) -> Bench) -> Resul
             &registry,
             &bench_on(target),
             &named,
-            options.problems.dtype,
+            &options.problems,
         )
     })?;
 
