@@ -21,7 +21,10 @@ use tilefeed::{DType, Device, DeviceKind, Problem};
 use super::Kernel;
 
 /// Its strategies that could be the fastest on a problem.
-pub(super) fn kernels<'a>(client: &'a Client, problem: &Problem, tf32: bool) -> Vec<Kernel<'a>> {
+pub(super) fn kernels<'a>(client: &'a Client, problem: &Problem, tf32: bool) -> Result<Vec<Kernel<'a>>, Failure> {
+    if problem.a.dtype.is_quantized() || problem.out.dtype.is_quantized() {
+        return Err(Failure::declined("it is entered only for floats of 16 bits or more, without scales"));
+    }
     let &Problem { m, n, dtype, .. } = problem;
     let device = Device::new(client);
     let is_simulated = device.kind() == DeviceKind::Simulator;
@@ -47,7 +50,7 @@ pub(super) fn kernels<'a>(client: &'a Client, problem: &Problem, tf32: bool) -> 
         name: strategy.to_string(),
         contender: contender(client, strategy).tf32(tf32),
     };
-    strategies.into_iter().map(kernel).collect()
+    Ok(strategies.into_iter().map(kernel).collect())
 }
 
 fn contender(client: &Client, strategy: Strategy) -> Contender<'_> {

@@ -35,7 +35,7 @@ fn kernels<'a>(
         #[cfg(feature = "peers")]
         Peer::CublasLt => Err(Failure::declined("it needs a CUDA device")),
         #[cfg(feature = "peers")]
-        Peer::Cubek => Ok(cubek::kernels(client, workload.problem(), tf32)),
+        Peer::Cubek => cubek::kernels(client, workload.problem(), tf32),
         #[cfg(not(feature = "peers"))]
         _ => Err(Failure::declined("it needs the feature `peers`")),
     }

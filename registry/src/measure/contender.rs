@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use cubecl::prelude::Client;
 use tilefeed_core::{Decline, Matmul, Plan, Plugins, catch_panic};
-use tilefeed_host::{DeviceMatrix, ReadError};
+use tilefeed_host::{DeviceMatrix, HostMatrix, ReadError};
 
 use super::timer::WallClock;
 use super::timing::Sample;
@@ -14,6 +14,7 @@ use super::{Pace, Timer};
 pub type Buffers = Matmul<DeviceMatrix>;
 
 type Launch<'a> = dyn FnMut(&Buffers) -> Result<(), Failure> + Send + 'a;
+type Finish<'a> = dyn Fn(&Buffers, &HostMatrix) -> Result<HostMatrix, Failure> + Send + 'a;
 
 /// Why a contender has no time.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -57,6 +58,7 @@ pub struct Contender<'a> {
     /// The plan whose arithmetic it is held to.
     pub(super) model: Option<Plan>,
     timer: Option<Box<dyn Timer + Send + 'a>>,
+    pub(super) finish: Option<Box<Finish<'a>>>,
     /// Its latest launch, by which the next sample is sized.
     pub(super) latest: Option<Sample>,
 }
@@ -69,6 +71,7 @@ impl<'a> Contender<'a> {
             tf32: false,
             model: None,
             timer: None,
+            finish: None,
             latest: None,
         }
     }
@@ -100,6 +103,18 @@ impl<'a> Contender<'a> {
     pub fn timed_by(self, timer: impl Timer + Send + 'a) -> Self {
         Self {
             timer: Some(Box::new(timer)),
+            ..self
+        }
+    }
+
+    /// For a library that leaves a last step to its caller: `finish` makes the product of what a
+    /// launch wrote, on the host. That step is verified and not timed.
+    pub fn finished_by(
+        self,
+        finish: impl Fn(&Buffers, &HostMatrix) -> Result<HostMatrix, Failure> + Send + 'a,
+    ) -> Self {
+        Self {
+            finish: Some(Box::new(finish)),
             ..self
         }
     }

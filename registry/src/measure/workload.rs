@@ -113,6 +113,11 @@ impl Workload {
         &self.sets
     }
 
+    /// Those, and the set of integers that is only verified: all that a contender is given to read.
+    pub fn all_sets(&self) -> impl Iterator<Item = &Buffers> {
+        self.sets.iter().chain([&self.integers.0])
+    }
+
     /// Checks a contender's results: exactly on small integers, and within rounding on the data
     /// that it would be timed on.
     pub fn verify(&self, contender: &mut Contender) -> Result<(), Failure> {
@@ -143,7 +148,10 @@ impl Workload {
         let run = contender.run(client, &[&buffers], Pace::Kernels, Duration::ZERO);
         run.inspect_err(|failure| self.recover_from(failure))?;
         let out = buffers.out.download(client).map_err(Failure::failed);
-        let out = out.inspect_err(|failure| self.recover_from(failure))?;
+        let mut out = out.inspect_err(|failure| self.recover_from(failure))?;
+        if let Some(finish) = &contender.finish {
+            out = finish(&buffers, &out)?;
+        }
         let verdict = reference.check(&out, tolerance);
         if verdict.wrong > 0 {
             return Err(Failure::Wrong(verdict.to_string()));

@@ -1,17 +1,27 @@
 //! The functions of cuBLASLt that the peer calls, under the contracts of its manual.
 
+mod matrix;
+mod operation;
+
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::time::Duration;
 
-use cudarc::cublaslt::sys::cublasLtMatmulDescAttributes_t::{self as OperationAttribute, *};
 use cudarc::cublaslt::sys::cublasLtMatrixLayoutAttribute_t::{self as LayoutAttribute, *};
 use cudarc::cublaslt::sys::cublasStatus_t::{self as Status, *};
-use cudarc::cublaslt::sys::cudaDataType_t::{self as Element, *};
-use cudarc::cublaslt::sys::{cublasLtMatmulAlgo_t, cublasLtMatmulHeuristicResult_t};
-use half::{bf16, f16};
+use cudarc::cublaslt::sys::cudaDataType_t as Element;
+use cudarc::cublaslt::sys::{cublasComputeType_t, cublasLtMatmulAlgo_t, cublasLtMatmulHeuristicResult_t};
 
 use crate::card;
+use matrix::{Layout, read, write};
+use operation::{Mode, Operation};
+
+const TRANSA: u32 = 3;
+const TRANSB: u32 = 4;
+const A_SCALE_POINTER: u32 = 17;
+const B_SCALE_POINTER: u32 = 18;
+const A_SCALE_MODE: u32 = 31;
+const B_SCALE_MODE: u32 = 32;
 
 /// The kernels that the heuristic knows, in its order: the microseconds that each takes, and
 /// whether it writes the product.
@@ -26,20 +36,6 @@ pub const HEURISTIC: [(u64, bool); 9] = [
     (15, true),
     (1, true),
 ];
-
-/// Whether the first and the second operand are transposed.
-type Operation = [bool; 2];
-
-/// Column-major matrices, one after another.
-#[derive(Clone, Copy)]
-struct Layout {
-    element: Element,
-    rows: usize,
-    columns: usize,
-    pitch: usize,
-    batches: usize,
-    batch_stride: usize,
-}
 
 macro_rules! export_nothing {
     ($($name:ident),*) => {$(
@@ -74,20 +70,36 @@ extern "C" fn cublasLtMatmulPreferenceCreate(out: &mut MaybeUninit<Box<u8>>) -> 
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cublasLtMatmulDescCreate(out: &mut MaybeUninit<Box<Operation>>) -> Status {
-    create(out, [false; 2])
+extern "C" fn cublasLtMatmulDescCreate(
+    out: &mut MaybeUninit<Box<Operation>>,
+    sums: cublasComputeType_t,
+    factors: Element,
+) -> Status {
+    create(out, Operation::new(sums, factors))
 }
 
+/// The attributes go by number, as cudarc's enum depends on the version of CUDA that it is built for.
 #[unsafe(no_mangle)]
-extern "C" fn cublasLtMatmulDescSetAttribute(
+unsafe extern "C" fn cublasLtMatmulDescSetAttribute(
     operation: &mut Operation,
-    which: OperationAttribute,
-    value: &i32,
+    which: u32,
+    value: *const c_void,
+    bytes: usize,
 ) -> Status {
-    match which {
-        CUBLASLT_MATMUL_DESC_TRANSA => operation[0] = *value != 0,
-        CUBLASLT_MATMUL_DESC_TRANSB => operation[1] = *value != 0,
-        _ => return CUBLAS_STATUS_INVALID_VALUE,
+    // SAFETY: the value has as many bytes as its type here.
+    unsafe {
+        match (which, bytes) {
+            (TRANSA | TRANSB, 4) => operation.transposed[(which - TRANSA) as usize] = *value.cast::<i32>() != 0,
+            (A_SCALE_POINTER | B_SCALE_POINTER, 8) => {
+                operation.scales[(which - A_SCALE_POINTER) as usize] = *value.cast()
+            }
+            (A_SCALE_MODE | B_SCALE_MODE, 4) => match Mode::numbered(*value.cast()) {
+                Some(mode) => operation.modes[(which - A_SCALE_MODE) as usize] = mode,
+                None => return CUBLAS_STATUS_INVALID_VALUE,
+            },
+            // `FAST_ACCUM` among them, which the peer must leave off.
+            _ => return CUBLAS_STATUS_INVALID_VALUE,
+        }
     }
     CUBLAS_STATUS_SUCCESS
 }
@@ -137,16 +149,19 @@ unsafe extern "C" fn cublasLtMatrixLayoutSetAttribute(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cublasLtMatmulAlgoGetHeuristic(
     _handle: usize,
-    _: &Operation,
-    _: &Layout,
-    _: &Layout,
-    _: &Layout,
-    _: &Layout,
+    operation: &Operation,
+    a: &Layout,
+    b: &Layout,
+    c: &Layout,
+    d: &Layout,
     _preference: usize,
     wanted: c_int,
     results: *mut cublasLtMatmulHeuristicResult_t,
     count: &mut c_int,
 ) -> Status {
+    if !operation.is_supported([a, b, c, d]) {
+        return CUBLAS_STATUS_NOT_SUPPORTED;
+    }
     *count = wanted.min(HEURISTIC.len() as c_int);
     for index in 0..*count as usize {
         let result = cublasLtMatmulHeuristicResult_t {
@@ -164,12 +179,12 @@ unsafe extern "C" fn cublasLtMatmulAlgoGetHeuristic(
     CUBLAS_STATUS_SUCCESS
 }
 
-/// `D = op(A) op(B)`: the peer's alpha is 1 and its beta 0.
+/// `D = alpha op(A) op(B)`, with the operands' scales: the peer's beta is 0.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cublasLtMatmul(
     _handle: usize,
-    transposed: &Operation,
-    _alpha: *const c_void,
+    operation: &Operation,
+    alpha: *const c_void,
     a: *mut c_void,
     a_layout: &Layout,
     b: *mut c_void,
@@ -190,68 +205,29 @@ unsafe extern "C" fn cublasLtMatmul(
         "kernel cublaslt",
         Duration::from_micros(microseconds),
     );
-    let depth = if transposed[0] {
-        a_layout.rows
-    } else {
-        a_layout.columns
-    };
+    let layouts = [a_layout, b_layout];
+    let depth = a_layout.extents(operation.transposed[0])[1];
     let batches = if is_right { d_layout.batches } else { 0 };
     for batch in 0..batches {
         for (row, column) in
             (0..d_layout.rows * d_layout.columns).map(|at| (at % d_layout.rows, at / d_layout.rows))
         {
-            // SAFETY: the matrices are as their layouts say, and every index lies within them.
+            // SAFETY: the matrices and the scales are as they are described, and every index lies
+            // within them.
             unsafe {
-                let term = |k| {
-                    a_layout.read(a, a_layout.position(batch, [row, k], transposed[0]))
-                        * b_layout.read(b, b_layout.position(batch, [k, column], transposed[1]))
+                let factor = |side: usize, k| {
+                    let (layout, memory) = (layouts[side], [a, b][side]);
+                    let index = [[row, k], [k, column]][side];
+                    let position = layout.position(batch, index, operation.transposed[side]);
+                    let lines = [d_layout.rows, d_layout.columns][side];
+                    let scale = operation.scale(side, [[row, column][side], k], [lines, depth]);
+                    read(layout.element, memory, position) * scale
                 };
+                let sum: f64 = (0..depth).map(|k| factor(0, k) * factor(1, k)).sum();
                 let position = d_layout.position(batch, [row, column], false);
-                d_layout.write(d, position, (0..depth).map(term).sum());
+                write(d_layout.element, d, position, read(operation.factors, alpha, 0) * sum);
             }
         }
     }
     CUBLAS_STATUS_SUCCESS
-}
-
-impl Layout {
-    fn position(&self, batch: usize, [i, j]: [usize; 2], transposed: bool) -> usize {
-        let (row, column) = if transposed { (j, i) } else { (i, j) };
-        assert!(row < self.rows && column < self.columns);
-        batch * self.batch_stride + column * self.pitch + row
-    }
-
-    /// # Safety
-    /// `memory` has an element of this layout's type at `position`.
-    unsafe fn read(&self, memory: *mut c_void, position: usize) -> f64 {
-        // SAFETY: the caller answers for it.
-        unsafe {
-            match self.element {
-                CUDA_R_16F => memory.cast::<f16>().add(position).read().into(),
-                CUDA_R_16BF => memory.cast::<bf16>().add(position).read().into(),
-                CUDA_R_32F => memory.cast::<f32>().add(position).read().into(),
-                _ => memory.cast::<f64>().add(position).read(),
-            }
-        }
-    }
-
-    /// # Safety
-    /// As for [`read`](Self::read).
-    unsafe fn write(&self, memory: *mut c_void, position: usize, value: f64) {
-        // SAFETY: the caller answers for it.
-        unsafe {
-            match self.element {
-                CUDA_R_16F => memory
-                    .cast::<f16>()
-                    .add(position)
-                    .write(f16::from_f64(value)),
-                CUDA_R_16BF => memory
-                    .cast::<bf16>()
-                    .add(position)
-                    .write(bf16::from_f64(value)),
-                CUDA_R_32F => memory.cast::<f32>().add(position).write(value as f32),
-                _ => memory.cast::<f64>().add(position).write(value),
-            }
-        }
-    }
 }
