@@ -16,7 +16,10 @@ mod report;
 mod sweep;
 
 pub use bench::{AUTO, Bench, Entrant, Step};
-pub use cases::{Case, Format, NoScales, Shapes, ShapesError, Suite, UnknownSuite, operand_dtype, output_dtype, read_shapes};
+pub use cases::{
+    Case, Format, NoScales, Shapes, ShapesError, Suite, UnknownSuite, operand_dtype, output_dtype,
+    read_shapes,
+};
 pub use peers::{Peer, UnknownPeer};
 pub use prepared::Prepared;
 pub use report::{Origin, Report, Row, Status, Traffic};

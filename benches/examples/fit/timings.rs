@@ -5,7 +5,9 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 use serde::Deserialize;
-use tilefeed::{Constants, DType, Device, Layout, Plan, Problem, Registry, Scaling, Shape, ValidPlan};
+use tilefeed::{
+    Constants, DType, Device, Layout, Plan, Problem, Registry, Scaling, Shape, ValidPlan,
+};
 use tilefeed_benches::Format;
 use tilefeed_sim::Model;
 

@@ -75,7 +75,7 @@ pub fn operand_dtype(name: &str) -> Result<DType, String> {
 
 /// The same for the output, which is a float.
 pub fn output_dtype(name: &str) -> Result<DType, String> {
-    named(name, |dtype| dtype != DType::I8)
+    named(name, |dtype| !dtype.is_integer())
 }
 
 fn named(name: &str, is_allowed: fn(DType) -> bool) -> Result<DType, String> {

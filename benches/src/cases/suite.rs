@@ -44,7 +44,10 @@ impl Suite {
         suite!("prefill"),
         suite!("decode"),
         suite!("awkward"),
-        Self { dtype: Some(DType::E4M3), ..suite!("fp8") },
+        Self {
+            dtype: Some(DType::E4M3),
+            ..suite!("fp8")
+        },
         Self::VARIED,
         Self::SMOKE,
     ];

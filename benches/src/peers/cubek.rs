@@ -21,9 +21,15 @@ use tilefeed::{DType, Device, DeviceKind, Problem};
 use super::Kernel;
 
 /// Its strategies that could be the fastest on a problem.
-pub(super) fn kernels<'a>(client: &'a Client, problem: &Problem, tf32: bool) -> Result<Vec<Kernel<'a>>, Failure> {
+pub(super) fn kernels<'a>(
+    client: &'a Client,
+    problem: &Problem,
+    tf32: bool,
+) -> Result<Vec<Kernel<'a>>, Failure> {
     if problem.a.dtype.is_quantized() || problem.out.dtype.is_quantized() {
-        return Err(Failure::declined("it is entered only for floats of 16 bits or more, without scales"));
+        return Err(Failure::declined(
+            "it is entered only for floats of 16 bits or more, without scales",
+        ));
     }
     let &Problem { m, n, dtype, .. } = problem;
     let device = Device::new(client);

@@ -1,6 +1,6 @@
 //! Shapes files as people save them, and the suites.
 
-use tilefeed::{DType, Layout, Shape};
+use tilefeed::{DType, Layout, Scaling, Shape};
 use tilefeed_benches::{Case, Suite, read_shapes};
 
 fn cases(text: &str) -> Vec<Case> {
@@ -50,6 +50,44 @@ fn only_the_sizes_are_needed_and_other_columns_are_named() {
 }
 
 #[test]
+fn a_row_can_give_its_scales_and_its_outputs_type() {
+    let text = "m,n,k,DType,Scales,Out dtype\n\
+                8,8,8,FP8,Block,\n8,8,8,int8,,bf16\n8,8,8,,tensor,\n8,8,8,f16,,f32\n8,8,8,f32,,f32";
+    let formats = cases(text)
+        .into_iter()
+        .map(|case| case.format(DType::E5M2).to_string());
+    assert_eq!(
+        formats.collect::<Vec<_>>(),
+        [
+            "e4m3 (block scales)",
+            "i8 (row scales) to bf16",
+            "e5m2 (tensor scales)",
+            "f16 to f32",
+            "f32"
+        ]
+    );
+    let block = cases("m,n,k,dtype,scales\n8,300,300,e4m3,block")[0].matmul(DType::F32);
+    assert_eq!(Scaling::of(&block.problem().unwrap()), Some(Scaling::Block));
+}
+
+#[test]
+fn the_fp8_suite_is_in_e4m3_unless_another_type_is_asked_for() {
+    let suite: Suite = "fp8".parse().unwrap();
+    for (asked, dtype) in [(None, DType::E4M3), (Some(DType::I8), DType::I8)] {
+        assert!(
+            suite
+                .cases_in(asked)
+                .iter()
+                .all(|case| case.dtype == Some(dtype))
+        );
+    }
+    assert_eq!(
+        Suite::VARIED.cases_in(Some(DType::I8)),
+        Suite::VARIED.cases()
+    );
+}
+
+#[test]
 fn what_is_wrong_or_ambiguous_is_refused_with_its_line() {
     for (text, words) in [
         (
@@ -73,7 +111,16 @@ fn what_is_wrong_or_ambiguous_is_refused_with_its_line() {
         ("m,n,k\n-8,8,8", "is not a whole number"),
         ("m,n,k\n8,8,99999999999999999999999", "is not between 1 and"),
         ("m,n,k,layout\n8,8,8,nt", "layout \"nt\" is not rr"),
-        ("m,n,k,dtype\n8,8,8,i8", "dtype \"i8\" is not f64"),
+        ("m,n,k,dtype\n8,8,8,i4", "dtype \"i4\" is not f64"),
+        ("m,n,k,out_dtype\n8,8,8,i8", "out_dtype \"i8\" is not f64"),
+        (
+            "m,n,k,scales\n8,8,8,128",
+            "scales \"128\" is not tensor, row or block",
+        ),
+        (
+            "m,n,k,dtype,scales\n8,8,8,f16,row",
+            "line 2: scales \"row\" has to be empty: f16 operands have no scales",
+        ),
         ("m,n,k,M\n1,2,3,4", "two columns give the m"),
         (
             "name,m,n,k\na,1,2,3\nTotal,1,2,3",
@@ -125,6 +172,7 @@ fn every_suite_holds_products() {
             ("prefill", 10),
             ("decode", 12),
             ("awkward", 7),
+            ("fp8", 9),
             ("varied", 48),
             ("smoke", 4)
         ]

@@ -89,7 +89,10 @@ impl ShapeArgs {
                 ))
             })?;
         }
-        let likeliest = cases.iter().map(dtype).max_by_key(|dtype| dtype.is_quantized());
+        let likeliest = cases
+            .iter()
+            .map(dtype)
+            .max_by_key(|dtype| dtype.is_quantized());
         self.format.check_scales(likeliest.unwrap_or(fallback))
     }
 }

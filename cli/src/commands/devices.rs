@@ -24,6 +24,7 @@ struct Entry {
     target: Target,
     sm: Option<u32>,
     shared_bytes: u32,
+    /// Its own. A product can have any other but f64 too, which is then moved as words.
     dtypes: Vec<&'static str>,
 }
 
@@ -44,11 +45,10 @@ pub fn run(args: Args) -> Result<(), Error> {
 impl Entry {
     fn new(target: Target) -> Self {
         let device = &target.device;
-        let dtypes = DType::FLOATS.into_iter().chain([DType::I8]);
         Self {
             sm: device.sm(),
             shared_bytes: device.shared_bytes(),
-            dtypes: dtypes
+            dtypes: (DType::ALL.into_iter())
                 .filter(|&dtype| device.require(dtype).is_ok())
                 .map(DType::name)
                 .collect(),

@@ -42,6 +42,24 @@ fn the_json_names_the_device_the_plan_and_every_rejection() {
 }
 
 #[test]
+fn scales_need_a_type_that_has_them() {
+    let folder = Folder::new();
+    folder.write("rows.csv", "name,m,n,k,scales\nqkv,8,8,8,block");
+    for line in [
+        "explain 8x8x8",
+        "inspect 8x8x8",
+        "bench --shape 8x8x8",
+        "sweep --suite smoke",
+        "tune -o times.toml",
+    ] {
+        let outcome = folder.tilefeed(&format!("{line} --dtype f16 --scales row --device sim"));
+        outcome.refused(&["--scales", "f16 operands have no scales", "e4m3"]);
+    }
+    let outcome = folder.tilefeed("bench --shapes rows.csv --device sim");
+    outcome.refused(&["\"qkv\" has scales", "--dtype"]);
+}
+
+#[test]
 fn a_pin_that_cannot_run_is_explained_and_is_an_error() {
     let outcome =
         Folder::new().tilefeed("explain 64x64x64 --device sim:a100 --strategy tma_partial --json");

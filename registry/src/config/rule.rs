@@ -12,7 +12,7 @@ use super::values::{
     EngineName, Extent, OneOrMany, PairName, PerOperand, RoleName, TileSides, Within,
 };
 use crate::file::{FileError, Text};
-use crate::{Layout, Pins};
+use crate::{Layout, Pins, Scaling};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Rule {
@@ -55,6 +55,7 @@ struct When {
     k: Extent,
     batch: Extent,
     dtype: Option<OneOrMany<DType>>,
+    scales: Option<OneOrMany<Scaling>>,
     layout: Option<OneOrMany<Layout>>,
     device: Option<OneOrMany<String>>,
 }
@@ -119,9 +120,11 @@ impl Rule {
             && when.k.contains(problem.k)
             && when.batch.contains(problem.batches)
             && any(&when.dtype, |&dtype| {
-                // No product is made in i8, so that name can only mean a quantized operand.
-                let is_quantized = [problem.a.dtype, problem.b.dtype].contains(&DType::I8);
-                dtype == problem.dtype || (dtype == DType::I8 && is_quantized)
+                let is_an_operands = [problem.a.dtype, problem.b.dtype].contains(&dtype);
+                dtype == problem.dtype || (dtype.is_quantized() && is_an_operands)
+            })
+            && any(&when.scales, |&scaling| {
+                Scaling::of(problem) == Some(scaling)
             })
             && any(&when.layout, |layout| layout.fits(problem))
             && any(&when.device, |part| {

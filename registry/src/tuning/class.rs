@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use tilefeed_core::{DType, Device, Problem, View};
 
-use crate::Layout;
+use crate::{Layout, Scaling};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -15,6 +15,8 @@ pub(crate) struct Class {
     target: String,
     /// Of A, B and the output.
     pub dtypes: [DType; 3],
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) scales: Option<Scaling>,
     layout: Layout,
     /// Of A and B, in bytes.
     alignment: [u32; 2],
@@ -32,6 +34,7 @@ impl Class {
             device: device.name().into(),
             target: device.properties().identity.fingerprint.clone(),
             dtypes: [a, b, out].map(|view| view.dtype),
+            scales: Scaling::of(problem),
             layout: Layout::of(problem),
             alignment: [a, b].map(alignment),
             tiled: [a, b].map(|view| view.tiles.is_some()),
@@ -49,7 +52,9 @@ impl fmt::Display for Class {
     /// As much as the command line says of a problem.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let tf32 = if self.tf32 { " with TF32" } else { "" };
-        write!(f, "{} {}{tf32}", self.dtypes[0], self.layout)
+        let scales = self.scales.map(|scaling| format!(" ({scaling} scales)"));
+        let (dtype, scales) = (self.dtypes[0], scales.unwrap_or_default());
+        write!(f, "{dtype}{scales} {}{tf32}", self.layout)
     }
 }
 

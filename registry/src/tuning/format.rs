@@ -163,13 +163,14 @@ impl From<Problem> for Entry {
     fn from(
         Problem {
             shape,
-            class,
+            mut class,
             kernels,
             mut plans,
         }: Problem,
     ) -> Self {
         let kernels = kernels.unwrap_or_else(|| {
             version_1::assign_blame(&mut plans);
+            version_1::assign_scales(&mut class);
             version_1::kernels(&class, &plans)
         });
         plans.shrink_to_fit();

@@ -1,5 +1,5 @@
-//! What version 1 of the tuning file leaves unsaid: which kernels were timed, and which failures
-//! were wrong results.
+//! What version 1 of the tuning file leaves unsaid: which kernels were timed, with which scales, and
+//! which failures were wrong results.
 
 use std::collections::HashSet;
 
@@ -7,6 +7,13 @@ use tilefeed_core::DType;
 
 use super::kernels::{Backend, Kernels};
 use super::{Class, Record, blame};
+use crate::Scaling;
+
+/// Its int8 operands had scales of any kind. With the usual one, `tune` can still reach the entry, to
+/// lift a bar.
+pub(super) fn assign_scales(class: &mut Class) {
+    class.scales = class.dtypes.contains(&DType::I8).then(Scaling::default);
+}
 
 /// The back end shows in the target and in the plans: without mbarriers, none has more than two
 /// stages or uses tensor cores.
@@ -21,7 +28,9 @@ pub(super) fn kernels(class: &Class, plans: &[Record]) -> Kernels {
     } else {
         Backend::Other
     };
-    Kernels { core: 1, backend }
+    // Its int8 kernels are not those of any `KERNEL_VERSION`: they converted and scaled on loading.
+    let core = if class.scales.is_some() { 0 } else { 1 };
+    Kernels { core, backend }
 }
 
 /// Finds the wrong results by their messages, and blames them as tuning does.

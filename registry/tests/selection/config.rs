@@ -103,6 +103,26 @@ fn each_condition_matches_just_what_it_says() {
         ("batch = { min = 2 }", "16x8x4 f16 rc", false),
         ("dtype = 'BFloat16'", "16x8x4 bf16 rc", true),
         ("dtype = ['float32', 'FP16']", "16x8x4 bf16 rc", false),
+        ("dtype = 'fp8'", "16x8x4 e4m3 rc", true),
+        (
+            "dtype = ['e4m3', 'i8', 'f16', 'bf16']",
+            "16x8x4 e5m2 rc",
+            false,
+        ),
+        ("dtype = 'E5M2'", "16x8x4 e5m2 rc", true),
+        ("dtype = 'i8', scales = 'row'", "16x8x4 i8 rc", true),
+        ("scales = 'Block'", "16x8x256 e4m3 rc block", true),
+        (
+            "scales = ['tensor', 'row']",
+            "16x8x256 e4m3 rc block",
+            false,
+        ),
+        ("scales = 'tensor'", "16x8x256 i8 rc tensor", true),
+        (
+            "scales = ['tensor', 'row', 'block']",
+            "16x8x4 f16 rc",
+            false,
+        ),
         ("layout = ['RR', 'cr']", "16x8x4 f16 cr", true),
         ("layout = 'rr'", "16x8x4 f16 rc", false),
         // A single column lies both ways.

@@ -16,13 +16,15 @@ pub fn registry(config: &str) -> Registry {
     Registry::from_config(Config::parse(config).unwrap()).unwrap()
 }
 
-/// From words such as `64x64x64 f16 rc`.
+/// From words such as `64x64x64 f16 rc`, or `64x64x256 e4m3 rc block`.
 pub fn dense(words: &str) -> Matmul<Geometry> {
-    let [shape, dtype, layout] = words.split(' ').collect::<Vec<_>>()[..] else {
+    let [shape, dtype, layout, ref scales @ ..] = words.split(' ').collect::<Vec<_>>()[..] else {
         panic!("`{words}` is not a shape, a dtype and a layout");
     };
     let shape: Shape = shape.parse().unwrap();
-    shape.matmul(layout.parse().unwrap(), dtype.parse().unwrap())
+    let scaling = scales.first().map(|name| name.parse().unwrap());
+    let (layout, dtype) = (layout.parse().unwrap(), dtype.parse().unwrap());
+    shape.scaled_matmul(layout, dtype, scaling.unwrap_or_default())
 }
 
 pub fn problem(words: &str) -> Problem {

@@ -74,6 +74,19 @@ fn times_reach_the_nearest_problems_of_their_class_and_no_others() {
 }
 
 #[test]
+fn times_reach_only_problems_with_the_same_scales() {
+    let bf16 = r#"["bf16", "bf16", "bf16"]"#;
+    let text = VERSION_2.replace(bf16, r#"["e4m3", "e4m3", "bf16"], scales = "block""#);
+    let registry = Registry::new().unwrap().tuned(load(&text).unwrap());
+    for (scales, is_known) in [("tensor", false), ("row", false), ("block", true)] {
+        let problem = problem(&format!("1024x3072x768 e4m3 rc {scales}"));
+        let notes = registry.explain(&device(Model::H100), &problem).notes;
+        let is_missed = notes.iter().any(|note| note.contains("has no times"));
+        assert_eq!(is_missed, !is_known, "{scales}: {notes:?}");
+    }
+}
+
+#[test]
 fn pins_rules_and_the_deny_list_outrank_times() {
     let time = |registry| {
         tuned_time(

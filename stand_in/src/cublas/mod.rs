@@ -10,7 +10,9 @@ use std::time::Duration;
 use cudarc::cublaslt::sys::cublasLtMatrixLayoutAttribute_t::{self as LayoutAttribute, *};
 use cudarc::cublaslt::sys::cublasStatus_t::{self as Status, *};
 use cudarc::cublaslt::sys::cudaDataType_t as Element;
-use cudarc::cublaslt::sys::{cublasComputeType_t, cublasLtMatmulAlgo_t, cublasLtMatmulHeuristicResult_t};
+use cudarc::cublaslt::sys::{
+    cublasComputeType_t, cublasLtMatmulAlgo_t, cublasLtMatmulHeuristicResult_t,
+};
 
 use crate::card;
 use matrix::{Layout, read, write};
@@ -89,7 +91,9 @@ unsafe extern "C" fn cublasLtMatmulDescSetAttribute(
     // SAFETY: the value has as many bytes as its type here.
     unsafe {
         match (which, bytes) {
-            (TRANSA | TRANSB, 4) => operation.transposed[(which - TRANSA) as usize] = *value.cast::<i32>() != 0,
+            (TRANSA | TRANSB, 4) => {
+                operation.transposed[(which - TRANSA) as usize] = *value.cast::<i32>() != 0
+            }
             (A_SCALE_POINTER | B_SCALE_POINTER, 8) => {
                 operation.scales[(which - A_SCALE_POINTER) as usize] = *value.cast()
             }
@@ -225,7 +229,12 @@ unsafe extern "C" fn cublasLtMatmul(
                 };
                 let sum: f64 = (0..depth).map(|k| factor(0, k) * factor(1, k)).sum();
                 let position = d_layout.position(batch, [row, column], false);
-                write(d_layout.element, d, position, read(operation.factors, alpha, 0) * sum);
+                write(
+                    d_layout.element,
+                    d,
+                    position,
+                    read(operation.factors, alpha, 0) * sum,
+                );
             }
         }
     }

@@ -7,7 +7,10 @@
 use std::ffi::c_void;
 use std::ptr::{from_ref, null_mut, without_provenance_mut};
 
-use cudarc::cublaslt::result::{self, CublasError, set_matmul_desc_attribute, set_matmul_pref_attribute, set_matrix_layout_attribute};
+use cudarc::cublaslt::result::{
+    self, CublasError, set_matmul_desc_attribute, set_matmul_pref_attribute,
+    set_matrix_layout_attribute,
+};
 use cudarc::cublaslt::sys::{
     self, cublasComputeType_t::*, cublasLtMatmulDescAttributes_t::*,
     cublasLtMatmulPreferenceAttributes_t::*, cublasLtMatrixLayoutAttribute_t::*,
@@ -68,7 +71,14 @@ macro_rules! set {
     ($setter:path, $object:expr, $attribute:expr, $value:expr) => {{
         let (object, attribute, value) = ($object.0, $attribute, $value);
         // SAFETY: the object is live, and the pointer and the size are one value's.
-        unsafe { $setter(object, attribute, from_ref(&value).cast(), size_of_val(&value)) }
+        unsafe {
+            $setter(
+                object,
+                attribute,
+                from_ref(&value).cast(),
+                size_of_val(&value),
+            )
+        }
     }};
 }
 
@@ -147,7 +157,12 @@ impl Gemm {
         // It assumes addresses aligned to 256 bytes, and CubeCL's are to 512.
         let preference = Owned(result::create_matmul_pref()?, result::destroy_matmul_pref);
         let workspace = CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES;
-        set!(set_matmul_pref_attribute, preference, workspace, WORKSPACE_BYTES as u64)?;
+        set!(
+            set_matmul_pref_attribute,
+            preference,
+            workspace,
+            WORKSPACE_BYTES as u64
+        )?;
         if written != factors {
             // Its split-K may otherwise add the parts in the output's type.
             let mask = CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK;
@@ -276,7 +291,12 @@ impl Stored {
                 CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
             ];
             set!(set_matrix_layout_attribute, layout, count, batch as i32)?;
-            set!(set_matrix_layout_attribute, layout, stride, (rows * columns) as i64)?;
+            set!(
+                set_matrix_layout_attribute,
+                layout,
+                stride,
+                (rows * columns) as i64
+            )?;
         }
         Ok(layout)
     }
