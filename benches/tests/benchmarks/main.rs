@@ -1,6 +1,8 @@
 //! The method, the shapes files and the reports.
 
 #[cfg(all(feature = "peers", feature = "cuda", target_os = "linux"))]
+mod cublaslt;
+#[cfg(all(feature = "peers", feature = "cuda", target_os = "linux"))]
 mod cuda_timer;
 mod method;
 #[cfg(feature = "peers")]

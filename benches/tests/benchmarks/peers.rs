@@ -1,5 +1,6 @@
 //! cubek-matmul runs beside the strategies; cuBLASLt, which needs a GPU, declines.
 
+use tilefeed::measure::{Failure, Workload};
 use tilefeed::{DType, Layout, Registry, Shape};
 use tilefeed_benches::{Bench, Case, Peer, Row, Status};
 
@@ -29,6 +30,16 @@ fn on_the_simulator_a_peer_is_counted_and_gives_no_ratio() {
     let rows = rows(&tilefeed_sim::Model::WebGpu.client());
     assert!(rows.last().unwrap().traffic.unwrap().bytes_read >= (64 + 96) * 128 * 4);
     assert!(rows.iter().all(|row| row.speedup.is_empty()));
+}
+
+#[test]
+fn cubek_matmul_declines_a_problem_whose_scales_it_would_ignore() {
+    let client = tilefeed_sim::Model::H100.client();
+    let bench = Bench::new(&client, Registry::new().unwrap()).with_peers(&[Peer::Cubek]);
+    let case = Case::new(Shape::new(16, 16, 32), Layout::RC);
+    let mut workload = Workload::new(&client, &case.matmul(DType::I8)).unwrap();
+    let failure = bench.peers(&case, &mut workload).remove(0).contender.err();
+    assert!(matches!(failure, Some(Failure::Declined(why)) if why.contains("without scales")));
 }
 
 #[test]
