@@ -1,5 +1,7 @@
 //! The tensor-core instructions of one plane: ldmatrix, stmatrix, mma.sync and wmma.
 
+use std::iter::zip;
+
 use super::{
     Cluster, Result, Step,
     access::{Direction, Extent},
@@ -26,19 +28,27 @@ fn accumulator_position(lane: usize, index: usize) -> (usize, usize) {
 pub fn accumulate_rows(product: Product, a: &[f32], b: &[f32], registers: &mut [Row]) {
     let n = 2 * registers.len();
     let mut sums = vec![0; 16 * n];
-    let place = |lane, index| {
-        let (row, column) = accumulator_position(lane, index);
+    // Two registers make a block of 8 by 8, in which each lane has two neighbours in a row.
+    let first_of = |pair: usize, group: usize| {
+        let (row, column) = accumulator_position(4 * group, 2 * pair);
         row * n + column
     };
-    for (index, register) in registers.iter().enumerate() {
-        for (lane, &bits) in register.iter().enumerate() {
-            sums[place(lane, index)] = bits;
+    let pairs = registers.as_chunks_mut().0;
+    for (pair, [even, odd]) in pairs.iter().enumerate() {
+        for (group, (even, odd)) in zip(even.as_chunks::<4>().0, odd.as_chunks::<4>().0).enumerate()
+        {
+            let row = [
+                even[0], odd[0], even[1], odd[1], even[2], odd[2], even[3], odd[3],
+            ];
+            sums[first_of(pair, group)..][..8].copy_from_slice(&row);
         }
     }
     product.accumulate(a, b, &mut sums, [16, n]);
-    for (index, register) in registers.iter_mut().enumerate() {
-        for (lane, bits) in register.iter_mut().enumerate() {
-            *bits = sums[place(lane, index)];
+    for (pair, [even, odd]) in pairs.iter_mut().enumerate() {
+        for (group, (even, odd)) in zip(even.as_chunks_mut().0, odd.as_chunks_mut().0).enumerate() {
+            let row = &sums[first_of(pair, group)..][..8];
+            *even = [row[0], row[2], row[4], row[6]];
+            *odd = [row[1], row[3], row[5], row[7]];
         }
     }
 }

@@ -5,7 +5,10 @@
 //! factors'. Every term is cut toward zero a fixed number of bits below that exponent, the terms
 //! are added exactly, and the sum is cut toward zero again.
 //!
-//! The loops have no branches and no overflow checks, so that they vectorise.
+//! The loops have no branches and no overflow checks, so that they vectorise. `black_box` makes
+//! the compiler do that across eight sums. Left alone it gathers along K, which is far slower.
+
+use std::hint::black_box;
 
 use super::MAX_DEPTH;
 use crate::scalar::{QUIET_NAN, Scalar};
@@ -98,6 +101,7 @@ impl Adder {
         let (row, old) = (row % SIDE, Parts::new(*sums, scalar, 2 * FRACTION));
         let mut largest = old.exponents;
         for (a, b) in a.iter().zip(b) {
+            black_box(());
             for (largest, exponent) in largest.iter_mut().zip(&b.exponents) {
                 *largest = a.exponents[row].wrapping_add(*exponent).max(*largest);
             }
@@ -111,6 +115,7 @@ impl Adder {
         // A product is below 4, so sixteen fit at 25 bits. The accumulator might not fit as well.
         let mut products = [0i32; SIDE];
         for (a, b) in a.iter().zip(b) {
+            black_box(());
             for (lane, total) in products.iter_mut().enumerate() {
                 let exact = a.significands[row].wrapping_mul(b.significands[lane]);
                 let exponent = a.exponents[row].wrapping_add(b.exponents[lane]);
@@ -119,7 +124,7 @@ impl Adder {
             }
         }
 
-        let mut exact = [0.0; SIDE];
+        let (products, mut exact) = (black_box(products), [0.0; SIDE]);
         for (lane, exact) in exact.iter_mut().enumerate() {
             let shift = origin[lane].wrapping_sub(old.exponents[lane]);
             let old = signed(shift_right(old.significands[lane], shift), old.signs[lane]);

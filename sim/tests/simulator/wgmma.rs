@@ -119,7 +119,7 @@ fn check(ty: &str, encode: fn(f32) -> u32, a_layout: Layout, b_layout: Layout, s
     );
     let form = format!("m64n{N}k{}.f32.{ty}.{ty}", depth / 4);
     let tail = match ty {
-        "tf32" => format!("{scale}, 1"),
+        "tf32" | "e5m2" => format!("{scale}, 1"),
         _ => format!(
             "1, {scale}, {}, {}",
             u8::from(a_layout.mn_major),
@@ -197,5 +197,18 @@ fn tf32_ignores_the_low_thirteen_bits() {
             size: 4,
         };
         check("tf32", with_noise, layout, layout, 1);
+    }
+}
+
+#[test]
+fn fp8_in_every_swizzle() {
+    let top_of_f16 = |value| u32::from(f16::from_f32(value).to_bits() >> 8);
+    let layouts = SPANS.map(|span| Layout {
+        mn_major: false,
+        span,
+        size: 1,
+    });
+    for (a, b) in layouts.into_iter().zip(layouts.into_iter().rev()) {
+        check("e5m2", top_of_f16, a, b, -1);
     }
 }
