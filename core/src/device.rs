@@ -4,18 +4,19 @@ use std::{fmt, sync::Arc};
 
 use bytesize::ByteSize;
 use cubecl::ir::features::{Tma, TypeUsage};
-use cubecl::ir::{OpaqueType, Type};
+use cubecl::ir::{ElemType, OpaqueType, Type, UIntKind};
 use cubecl::prelude::*;
 use serde::Serialize;
 
-use crate::{DType, Decline};
+use crate::decline::Decline;
+use crate::dtype::DType;
+use crate::format::{Format, Storage};
 
 /// A device's features and limits.
 #[derive(Clone, Debug)]
 pub struct Device {
     properties: Arc<DeviceProperties>,
     sm: Option<u32>,
-    dtypes: u8,
 }
 
 /// What executes a device's kernels, and so what its times are worth.
@@ -127,12 +128,30 @@ impl Device {
         (self.kind() == DeviceKind::SoftwareDriver).then_some(65_535)
     }
 
-    /// Declines a type that the device cannot store and convert.
+    /// Declines a type that the device cannot address element by element. Kernels still take any such
+    /// type but f64, in whole words.
     pub fn require(&self, dtype: DType) -> Result<(), Decline> {
-        if self.dtypes & (1 << dtype as u8) == 0 {
-            return Err(Decline::Lacks(dtype.name()));
+        match self.format(dtype).storage {
+            Storage::Native | Storage::Bytes => Ok(()),
+            Storage::Words => Err(Decline::Lacks(dtype.name())),
         }
-        Ok(())
+    }
+
+    /// How a kernel holds a type here.
+    pub(crate) fn format(&self, dtype: DType) -> Format {
+        let needed = TypeUsage::Buffer | TypeUsage::Conversion;
+        let has = |elem: ElemType| {
+            self.properties
+                .features
+                .type_usage(elem)
+                .is_superset(needed)
+        };
+        let storage = match dtype.is_quantized() && !dtype.is_integer() {
+            false if has(dtype.into()) => Storage::Native,
+            true if has(ElemType::UInt(UIntKind::U8)) => Storage::Bytes,
+            _ => Storage::Words,
+        };
+        Format { dtype, storage }
     }
 
     /// The narrowest addresses that reach over `span` elements, with a bit to spare for loops.
@@ -160,15 +179,7 @@ impl From<Arc<DeviceProperties>> for Device {
         let sm = (properties.identity.fingerprint.rsplit_once("_sm"))
             .and_then(|(_, version)| version.parse().ok())
             .filter(|&sm| sm >= 80 && features.supports_type(Type::Opaque(OpaqueType::Barrier)));
-        let needed = TypeUsage::Buffer | TypeUsage::Conversion;
-        let dtypes = (DType::FLOATS.into_iter().chain([DType::I8]))
-            .filter(|&dtype| features.type_usage(dtype.into()).is_superset(needed))
-            .fold(0, |set, dtype| set | 1 << dtype as u8);
-        Self {
-            properties,
-            sm,
-            dtypes,
-        }
+        Self { properties, sm }
     }
 }
 

@@ -13,43 +13,70 @@
 //!   [`register_strategy!`].
 //! - To deal out planes differently, implement [`RoleRule`] and call [`register_role_rule!`].
 
-mod device;
-mod dtype;
+// In layers: each module imports only from those above it.
+mod gcd;
 mod panics;
-mod plan;
-mod plugins;
+
+mod dtype;
+mod side;
+
+mod format;
+mod tile;
+
+mod decline;
+
+mod device;
+
 mod problem;
+
+mod backend;
+
+pub mod ptx;
+
+mod memory;
+mod stage;
+
+mod loading;
 mod role;
 
-// `#[cube]` keeps the source of device code beside its expansion, and only the expansion is called.
-#[allow(dead_code)]
-mod engine;
-#[allow(dead_code)]
-mod kernel;
-#[allow(dead_code)]
-mod loading;
+mod plugins;
+mod schedule;
 
+mod engine;
+
+mod output;
+
+mod plan;
+
+mod pipeline;
+
+mod launch;
+
+pub use backend::labels::here;
+pub use backend::values::UNITS_PER_PLANE;
+pub use decline::Decline;
 pub use device::{Device, DeviceKind, OutOfMemory};
 pub use dtype::{DType, UnknownDType};
-pub use engine::{Arithmetic, Engine, ScaleAt, SumType as Accumulator};
-pub use kernel::labels::here;
-pub use kernel::tensor_map::{BatchCoordinate, BatchCoordinateLaunch, MapDim};
+pub use engine::{Accumulator, Arithmetic, Engine, ScaleAt};
 pub use loading::{
-    Binding, Crew, Cursor, GlobalTensor, GlobalTensorLaunch, GlobalVector, Load, LoadingJob,
-    LoadingJobExpand, Operand, Options, OptionsError, PartialLoadingStrategy, Side, Signal, Stage,
-    StageLayout, StageVector, Strategy, Sweep, Swizzle, Tasks,
+    Binding, Boxes, Crew, Cursor, GlobalTensor, GlobalTensorLaunch, GlobalVector, Load, LoadingJob,
+    LoadingJobExpand, MappedTensor, MappedTensorLaunch, Operand, Options, OptionsError,
+    PartialLoadingStrategy, Signal, Strategy, Sweep, Tasks,
 };
+pub use memory::tensor_map::{BatchCoordinate, BatchCoordinateLaunch, MapDim};
 pub use panics::catch_panic;
-pub use plan::{
-    BadTile, Decline, Flow, Loading, MAX_SPLIT_K, MAX_STAGES, Plan, ReaderMode, StrategyPair, Tile,
-    ValidPlan,
-};
+pub use plan::{Flow, Loading, MAX_SPLIT_K, MAX_STAGES, Plan, ReaderMode, ValidPlan};
 pub use plugins::{BadName, Plugins};
 pub use problem::{
     CheckedMatmul, Error, Geometry, MAX_EXTENT, Matmul, Matrix, Problem, Scales, StoredTiles, View,
     product_shape,
 };
-pub use role::{Planes, Role, RoleRule, UNITS_PER_PLANE};
+pub use role::{Planes, Role, RoleRule};
+/// For a strategy's [`Options`].
+pub use serde;
+pub use side::{Side, StrategyPair};
+pub use stage::{Stage, StageLayout, StageVector, Swizzle};
+pub use tile::{BadTile, Tile};
 
 /// All that a strategy crate needs, CubeCL's prelude included.
 pub mod prelude {
@@ -57,9 +84,10 @@ pub mod prelude {
     pub use cubecl::prelude::*;
 
     pub use crate::{
-        Binding, Crew, Cursor, Decline, Device, GlobalTensor, GlobalTensorLaunch, Load, LoadingJob,
-        LoadingJobExpand, Operand, PartialLoadingStrategy, Planes, RoleRule, Signal, Stage,
-        StageVector, Sweep, Tasks, here, register_role_rule, register_strategy,
+        Binding, Boxes, Crew, Cursor, Decline, Device, GlobalTensor, GlobalTensorLaunch,
+        GlobalVector, Load, LoadingJob, LoadingJobExpand, MappedTensor, MappedTensorLaunch,
+        Operand, PartialLoadingStrategy, Planes, RoleRule, Signal, Stage, StageVector, Sweep,
+        Tasks, here, ptx, register_role_rule, register_strategy,
     };
 }
 
@@ -74,7 +102,3 @@ pub mod __private {
 /// Raise it when a change here alters how plans compare in speed: tuned times from before then stop
 /// deciding the choice.
 pub const KERNEL_VERSION: u32 = 1;
-
-fn gcd(a: u32, b: u32) -> u32 {
-    if b == 0 { a } else { gcd(b, a % b) }
-}

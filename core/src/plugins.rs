@@ -1,8 +1,8 @@
 //! The strategies and role rules that are linked into the program.
 
-use crate::loading::StrategyEntry;
-use crate::role::ROLE_RULES;
-use crate::{Decline, Plan, Role, Side, Strategy};
+use crate::decline::Decline;
+use crate::loading::{Strategy, StrategyEntry};
+use crate::role::{ROLE_RULES, Role};
 
 /// Every linked strategy and role rule, sorted by name.
 #[derive(Clone, Debug)]
@@ -67,12 +67,9 @@ impl Plugins {
             .find(|strategy| strategy.name() == name)
     }
 
-    pub(crate) fn strategy_for(&self, plan: &Plan, side: Side) -> Result<&Strategy, Decline> {
-        let name = plan.strategy.0[side as usize];
-        self.strategy(name).ok_or(Decline::Unknown {
-            kind: "strategy",
-            name,
-        })
+    pub(crate) fn require_strategy(&self, name: &'static str) -> Result<&Strategy, Decline> {
+        let kind = "strategy";
+        self.strategy(name).ok_or(Decline::Unknown { kind, name })
     }
 
     /// The role rule of this name.

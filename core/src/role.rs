@@ -7,11 +7,7 @@ use std::hash::{Hash, Hasher};
 
 use cubecl::prelude::*;
 
-use crate::Decline;
-
-/// Units in what the pipeline calls a plane. On NVIDIA devices that is a warp. Elsewhere it is just
-/// a run of units: the pipeline there uses no plane operation, so the real size does not matter.
-pub const UNITS_PER_PLANE: u32 = 32;
+use crate::decline::Decline;
 
 /// The sizes of a cube's two groups of planes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -158,12 +154,6 @@ impl Hash for Role {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.name().hash(state);
     }
-}
-
-/// This unit's index in its plane.
-#[cube]
-pub(crate) fn lane() -> u32 {
-    UNIT_POS % UNITS_PER_PLANE
 }
 
 /// Asks a rule for a plane's group (true for load-only) and its index there.

@@ -83,7 +83,7 @@ impl Space<'_> {
             let valid = self.check(&plain);
             let may_pair = valid.is_ok()
                 && self.pins.cluster.is_none()
-                && plain.engine == Engine::Wgmma
+                && plain.engine.is_asynchronous()
                 && self.problem.m > plain.tile.m;
             families.push(Family { plain, valid });
             if may_pair {
@@ -164,11 +164,12 @@ impl Space<'_> {
         let roles = pinned_or(pins.role, plugins.roles().iter().map(|role| role.name()));
         let mut plans = Vec::new();
         for engine in pinned_or(pins.engine, Engine::ALL) {
-            for tile in pinned_or(pins.tile, tiles(engine, self.problem.dtype)) {
+            let tf32 = self.is_tf32() && engine.has_tensor_cores();
+            for tile in pinned_or(pins.tile, engine.tiles(self.device, self.problem, tf32)) {
                 for &strategy in &pairs {
                     plans.extend(roles.iter().map(|role| {
                         let mut plan = Plan::new(strategy, role, engine, tile, 2);
-                        plan.tf32 = self.is_tf32() && engine != Engine::Unit;
+                        plan.tf32 = tf32;
                         plan.split_k = plan.least_split_k(self.device, self.problem);
                         pins.applied_to(plan)
                     }));
@@ -181,7 +182,7 @@ impl Space<'_> {
     /// A plain plan as it is, with the bulk store, and with K cut further.
     fn variants(&self, plain: Plan) -> impl Iterator<Item = Plan> {
         let may_bulk_store =
-            self.pins.bulk_store.is_none() && plain.engine == Engine::Wgmma && plain.split_k == 1;
+            self.pins.bulk_store.is_none() && plain.engine.is_asynchronous() && plain.split_k == 1;
         let mut bulk = plain;
         bulk.bulk_store = true;
         let parts = splits(self.problem, plain.tile, self.machine.processors());
@@ -209,31 +210,6 @@ impl Space<'_> {
 
 fn pinned_or<T>(pin: Option<T>, all: impl IntoIterator<Item = T>) -> Vec<T> {
     pin.map_or_else(|| all.into_iter().collect(), |pin| vec![pin])
-}
-
-/// An engine's tiles. Depths are in bytes, as swizzle spans and reads are, whatever the type.
-fn tiles(engine: Engine, dtype: DType) -> impl Iterator<Item = Tile> {
-    #[rustfmt::skip]
-    let tiles: &[[u32; 3]] = match engine {
-        Engine::Unit => &[
-            [256, 128, 32], [128, 256, 32], [128, 128, 64], [128, 128, 32], [64, 128, 64], [64, 64, 64],
-            [64, 64, 32], [32, 64, 64], [32, 32, 64], [16, 64, 64],
-        ],
-        // Those with few rows stream a weight: narrow, to need no split-K, and deep, for long reads.
-        Engine::Mma => &[
-            [128, 256, 64], [128, 128, 128], [128, 128, 64], [64, 128, 128], [64, 64, 128],
-            [32, 64, 128], [16, 128, 128], [16, 64, 256], [16, 32, 256],
-        ],
-        // The odd widths are there to fill the last wave.
-        Engine::Wgmma => &[
-            [128, 256, 128], [128, 224, 128], [128, 192, 128], [128, 160, 128], [128, 128, 128],
-            [128, 96, 128], [128, 64, 128], [64, 256, 128], [64, 128, 128], [64, 96, 128],
-            [64, 64, 128], [64, 32, 128],
-        ],
-    };
-    tiles
-        .iter()
-        .map(move |&[m, n, bytes]| Tile::new(m, n, (bytes / dtype.size()).max(8)))
 }
 
 /// Numbers of parts for K that would fill a device that the tiles alone leave half empty.

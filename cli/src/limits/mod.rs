@@ -32,10 +32,7 @@ pub enum TooLarge {
 
 /// The most multiply-adds that the simulator is asked for: some minutes' work on a laptop.
 fn simulated_work_limit(engine: Engine) -> f64 {
-    2f64.powi(match engine {
-        Engine::Unit => 35,
-        Engine::Mma | Engine::Wgmma => 37,
-    })
+    2f64.powi(if engine.has_tensor_cores() { 37 } else { 35 })
 }
 
 /// Bytes of a tensor's buffer.

@@ -1,8 +1,15 @@
 //! In which types an engine multiplies a problem, and where the scales come in.
 
+use cubecl::ir::{ElemType, FloatKind, IntKind};
+
 use super::Engine;
 use super::instruction::Instruction;
-use crate::{DType, Decline, Device, Problem, Side};
+use crate::decline::Decline;
+use crate::device::Device;
+use crate::dtype::DType;
+use crate::gcd::gcd;
+use crate::problem::Problem;
+use crate::side::Side;
 
 /// The longest run of K that a tensor core sums in less than f32's precision. Beyond it the error
 /// grows fast: positive fp8 data is 6.6% off at a K of 4096.
@@ -40,6 +47,47 @@ pub enum Accumulator {
     I32,
 }
 
+impl Accumulator {
+    /// Bytes in one sum.
+    pub const fn size(self) -> u32 {
+        match self {
+            Self::F32 | Self::I32 => 4,
+            Self::F64 => 8,
+        }
+    }
+
+    /// Its name in PTX.
+    pub(crate) const fn ptx(self) -> &'static str {
+        match self {
+            Self::F32 => "f32",
+            Self::F64 => "f64",
+            Self::I32 => "s32",
+        }
+    }
+
+    pub(crate) const fn elem(self) -> ElemType {
+        match self {
+            Self::F32 => ElemType::Float(FloatKind::F32),
+            Self::F64 => ElemType::Float(FloatKind::F64),
+            Self::I32 => ElemType::Int(IntKind::I32),
+        }
+    }
+}
+
+impl Arithmetic {
+    /// The type of the finished sums: the engine's own, unless they are promoted.
+    pub(crate) fn total(&self) -> Accumulator {
+        self.promotion
+            .map_or(self.accumulator, |_| Accumulator::F32)
+    }
+
+    /// The most products that one sum is sure to hold, if there is a limit.
+    pub(crate) fn longest_sum(&self) -> Option<u32> {
+        let product_bits = 2 * DType::I8.precision();
+        (self.total() == Accumulator::I32).then(|| i32::MAX as u32 >> product_bits)
+    }
+}
+
 /// Where an operand's scales are applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -61,6 +109,9 @@ impl Engine {
         problem: &Problem,
         tf32: bool,
     ) -> Result<Arithmetic, Decline> {
+        if let Some(feature) = (self.describe().lacks)(device) {
+            return Err(Decline::Lacks(feature));
+        }
         let depths = Side::BOTH.map(|side| problem.scales(side).map(|scales| scales.depth(side)));
         let scales = depths.map(|depth| {
             Some(match depth? {
@@ -88,7 +139,10 @@ impl Engine {
         let float =
             (narrowest_first.into_iter().find(is_wide_enough)).ok_or(Decline::Lacks("f64"))?;
 
-        let find = |inputs| self.instruction(device, inputs);
+        let find = |inputs| {
+            let mut rows = self.describe().instructions.iter().copied();
+            rows.find(|row| row.inputs == inputs && row.since <= device.sm().unwrap_or(0))
+        };
         let native = find(own).filter(|_| !is_scaled_on_load);
         let Some(Instruction {
             accumulator,
@@ -97,7 +151,7 @@ impl Engine {
         }) = native.or_else(|| find([float; 2]))
         else {
             return Err(Decline::DType {
-                engine: self,
+                engine: self.name(),
                 dtype: float,
             });
         };
@@ -109,7 +163,9 @@ impl Engine {
         let is_tf32 = self.has_tensor_cores() && inputs[0] == DType::F32;
         match (is_tf32, tf32) {
             (true, false) if problem.dtype == DType::F32 => {
-                return Err(Decline::NeedsTf32 { engine: self });
+                return Err(Decline::NeedsTf32 {
+                    engine: self.name(),
+                });
             }
             (true, false) => {
                 return Err(Decline::Plan(
@@ -131,7 +187,7 @@ impl Engine {
             accumulator,
             tf32,
             precision,
-            promotion: blocks.chain(short_sums).reduce(crate::gcd),
+            promotion: blocks.chain(short_sums).reduce(gcd),
             scales,
         })
     }

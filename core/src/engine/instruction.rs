@@ -1,7 +1,10 @@
 //! What each kind of hardware can multiply.
 
-use super::arithmetic::Accumulator;
-use crate::DType::{self, *};
+use super::arithmetic::{Accumulator, Arithmetic};
+use crate::dtype::DType::{self, *};
+
+/// Bytes of K that one tensor-core instruction takes.
+pub const DEPTH: u32 = 32;
 
 /// One pair of input types, and the sums that come of them.
 #[derive(Clone, Copy, Debug)]
@@ -51,3 +54,13 @@ pub const MULTIPLY_ADD: &[Instruction] = &[
     row([F64,  F64],  Accumulator::F64, 53, 0),
     row([I8,   I8],   Accumulator::I32, 31, 0),
 ];
+
+/// The types of a tensor-core instruction as PTX spells them: the sums', A's and B's.
+pub fn ptx_types(arithmetic: &Arithmetic) -> String {
+    let [a, b] = arithmetic.inputs.map(|dtype| match dtype {
+        F32 => "tf32".into(),
+        _ if dtype.is_integer() => format!("s{}", dtype.bits()),
+        _ => dtype.to_string(),
+    });
+    format!("{}.{a}.{b}", arithmetic.accumulator.ptx())
+}

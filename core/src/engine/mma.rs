@@ -2,20 +2,45 @@
 
 use cubecl::prelude::*;
 
-use super::{Accumulator, AccumulatorExpand, INSTRUCTION_DEPTH, quad};
-use crate::kernel::ptx::value_of;
-use crate::kernel::schedule::Work;
-use crate::kernel::types::Acc;
-use crate::kernel::writer::Writer;
-use crate::plan::Spec;
-use crate::role::lane;
-use crate::{DType, Load, Stage, Tile};
+use super::instruction::{self, DEPTH, TENSOR_CORE};
+use super::{Arithmetic, Description, Multiplier, MultiplierExpand, Step, SumMap, Sums};
+use crate::backend::types::{Acc, Partial};
+use crate::backend::values::{lane, value_of};
+use crate::dtype::DType;
+use crate::loading::Load;
+use crate::ptx::convert::round_to_tf32;
+use crate::ptx::matrix::{self, Fragment};
+use crate::ptx::shared;
+use crate::stage::Stage;
+use crate::tile::Tile;
 
-/// A unit's share of 16 rows of A, or 16 columns of B, by 32 bytes of K. Registers 0 and 1 hold the
-/// first and second eight rows for the first half of K, and 2 and 3 for the second.
-type Fragment = Vector<u32, Const<4>>;
 /// A unit's share of 16 x 8 sums: two neighbouring columns, in two rows eight apart.
-type Block = Vector<f32, Const<4>>;
+type Block = Vector<Partial, Const<4>>;
+
+pub const DESCRIPTION: Description = Description {
+    name: "mma",
+    lacks: |device| device.sm().is_none().then_some("mma.sync (sm_80 and up)"),
+    instructions: TENSOR_CORE,
+    has_tensor_cores: true,
+    is_asynchronous: false,
+    group: 1,
+    transposes: |dtype| dtype.bits() >= 16,
+    // Those with few rows stream a weight: narrow, to need no split-K, and deep, for long reads.
+    #[rustfmt::skip]
+    tiles: &[
+        [128, 256, 64], [128, 128, 128], [128, 128, 64], [64, 128, 128], [64, 64, 128], [32, 64, 128],
+        [16, 128, 128], [16, 64, 256], [16, 32, 256],
+    ],
+    planes,
+    parts: |step| step.tile.k * step.arithmetic.inputs[0].size() / DEPTH,
+    map: |step| {
+        let (down, across) = grid(step.tile);
+        SumMap::quads(step.tile.m / down, step.tile.n / across)
+    },
+    working_registers: |_| 64,
+    // Each plane reads the two sides of its share of the tile, here taken for a square.
+    rows_read: |m, n, planes| 2.0 * (m * n * planes).sqrt(),
+};
 
 /// The grid of planes over a tile: up to eight, each with at least 32 x 32. Where that would leave
 /// one of a processor's four tensor cores idle, up to four, each with at least 16 x 16.
@@ -39,7 +64,7 @@ fn grid(tile: Tile) -> (u32, u32) {
     }
 }
 
-pub fn planes(tile: Tile) -> Result<u32, &'static str> {
+fn planes(tile: Tile, _: [Load; 2]) -> Result<u32, &'static str> {
     if !tile.m.is_multiple_of(16) || !tile.n.is_multiple_of(16) {
         return Err("its rows and columns must be multiples of 16");
     }
@@ -47,12 +72,8 @@ pub fn planes(tile: Tile) -> Result<u32, &'static str> {
     Ok(down * across)
 }
 
-pub fn plane_columns(tile: Tile) -> u32 {
-    tile.n / grid(tile).1
-}
-
 #[derive(CubeType)]
-pub struct MmaSums {
+pub struct MmaEngine {
     /// `[rows / 16, columns / 8]`
     sums: Array<Block>,
     row: u32,
@@ -62,51 +83,51 @@ pub struct MmaSums {
     #[cube(comptime)]
     columns: u32,
     #[cube(comptime)]
-    spec: Spec,
+    step: Step,
 }
 
 #[cube]
-impl Accumulator for MmaSums {
-    fn new(plane: u32, #[comptime] spec: Spec) -> MmaSums {
-        let across = comptime!(grid(spec.tile).1);
-        let rows = comptime!(spec.tile.m / grid(spec.tile).0);
-        let columns = comptime!(plane_columns(spec.tile));
-        MmaSums {
+impl Multiplier for MmaEngine {
+    fn new(plane: u32, #[comptime] step: Step) -> MmaEngine {
+        let (down, across) = comptime!(grid(step.tile));
+        let rows = comptime!(step.tile.m / down);
+        let columns = comptime!(step.tile.n / across);
+        MmaEngine {
             sums: Array::<Block>::new((rows / 16 * columns / 8) as usize),
             row: plane / across * rows,
             column: plane % across * columns,
             rows,
             columns,
-            spec,
+            step,
         }
     }
 
     fn clear(&mut self) {
         #[unroll]
         for i in 0..self.sums.len() {
-            self.sums[i] = Block::new(0.0f32);
+            self.sums[i] = Block::from_int(0);
         }
     }
 
-    fn multiply(&mut self, a: &Stage, b: &Stage, #[comptime] part: u32) {
-        let spec = comptime!(self.spec);
+    fn multiply(&mut self, slot: &Sequence<Stage>, #[comptime] part: u32) {
+        let step = comptime!(self.step);
         let rows = comptime!(self.rows);
         let columns = comptime!(self.columns);
-        let k = part * INSTRUCTION_DEPTH / spec.dtype.size();
+        let k = comptime!(part * DEPTH / step.arithmetic.inputs[0].size());
 
         let mut right = Sequence::<Fragment>::new();
         #[unroll]
         for j in 0..columns / 16 {
             right.push(fragment(
-                b,
+                &slot[1],
                 self.column + 16 * j,
                 k,
-                comptime!(spec.feeds[1].load),
+                comptime!(step.loads[1]),
             ));
         }
         #[unroll]
         for i in 0..rows / 16 {
-            let left = fragment(a, self.row + 16 * i, k, comptime!(spec.feeds[0].load));
+            let left = fragment(&slot[0], self.row + 16 * i, k, comptime!(step.loads[0]));
             #[unroll]
             for j in 0..columns / 8 {
                 let sum = (i * columns / 8 + j) as usize;
@@ -115,7 +136,7 @@ impl Accumulator for MmaSums {
                     right[j as usize / 2],
                     j as usize % 2,
                     self.sums[sum],
-                    spec.dtype,
+                    step.arithmetic,
                 );
             }
         }
@@ -123,40 +144,40 @@ impl Accumulator for MmaSums {
 
     fn finish(&mut self) {}
 
-    fn write_held(&mut self, _writer: &Writer, _step: u32) {}
-
-    fn drain(&mut self, _writer: &Writer) {}
-
-    fn write(&mut self, writer: &mut Writer, work: &Work) {
-        let blocks = comptime!(self.columns / 8);
-        let row = work.row + self.row + lane() / 4;
-        let column = work.column + self.column;
+    fn sums(&self) -> Sums {
+        let map = comptime!(self.step.map());
+        let mut values = Sequence::<Acc>::new();
         #[unroll]
-        for eighth in 0..comptime!(self.rows / 8) {
-            let mut sums = Sequence::<Acc>::new();
-            #[unroll]
-            for j in 0..blocks {
-                let block = self.sums[(eighth / 2 * blocks + j) as usize];
-                sums.push(Acc::cast_from(block.extract(eighth as usize % 2 * 2)));
-                sums.push(Acc::cast_from(block.extract(eighth as usize % 2 * 2 + 1)));
-            }
-            quad::write_row(writer, &work.batch, row + 8 * eighth, column, &sums);
+        for i in 0..map.count() {
+            let index = comptime!(map.register(i) as usize);
+            values.push(Acc::cast_from(self.sums[index / 4].extract(index % 4)));
+        }
+        Sums {
+            values,
+            top: self.row,
+            left: self.column,
+            map,
         }
     }
 }
 
-/// The fragment of the 16 rows (or columns) from `first` on, at `k`.
+/// A unit's share of the 16 rows (or columns) from `first` on, by 32 bytes of K from `k` on. Registers
+/// 0 and 1 hold the first and second eight rows for the first half of K, and 2 and 3 for the second.
 #[cube]
 fn fragment(stage: &Stage, first: u32, #[comptime] k: u32, #[comptime] load: Load) -> Fragment {
     let lane = lane();
     let is_tf32 = comptime!(load.stage.dtype == DType::F32);
     let mut fragment = Fragment::empty();
     if load.k_major {
-        let address = stage.address(first + lane % 16, k + lane / 16 * load.stage.width);
-        gpu_asm!("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {}, [{}];", out(_) fragment, in(_) address);
+        fragment = matrix::load(
+            stage.address(first + lane % 16, k + lane / 16 * load.stage.width),
+            false,
+        );
     } else if !is_tf32 {
-        let address = stage.address(k + lane % 8 + lane / 16 * 8, first + lane / 8 % 2 * 8);
-        gpu_asm!("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {}, [{}];", out(_) fragment, in(_) address);
+        fragment = matrix::load(
+            stage.address(k + lane % 8 + lane / 16 * 8, first + lane / 8 % 2 * 8),
+            true,
+        );
     } else {
         // ldmatrix transposes 16-bit elements only. Rows 2r and 2r + 1 would meet in a bank, so odd
         // lanes read the second half of K first.
@@ -168,9 +189,7 @@ fn fragment(stage: &Stage, first: u32, #[comptime] k: u32, #[comptime] load: Loa
                 k + lane % 4 + (odd ^ (i / 2)) * 4,
                 first + lane / 4 + i % 2 * 8,
             );
-            let element: u32;
-            gpu_asm!("ld.shared.b32 {}, [{}];", out(_) element, in(_) address);
-            elements.push(element);
+            elements.push(shared::load::<u32>(address));
         }
         #[unroll]
         for i in 0..4usize {
@@ -186,20 +205,6 @@ fn fragment(stage: &Stage, first: u32, #[comptime] k: u32, #[comptime] load: Loa
     value_of::<Fragment>(fragment)
 }
 
-/// Adds half of TF32's last place, so that the tensor core's truncation rounds to nearest.
-///
-/// `cvt.rna.tf32` adds it to the bits, and so makes infinities of the largest numbers and of a NaN
-/// whose payload is all in the dropped bits. A float sum toward zero keeps both what they are.
-#[cube]
-fn round_to_tf32(bits: u32) -> u32 {
-    let value = f32::reinterpret(bits);
-    let leading_place = f32::reinterpret(bits & 0xFF80_0000u32);
-    let sum: f32;
-    // The constant is 2^-11.
-    gpu_asm!("fma.rz.f32 {}, {}, 0f3A000000, {};", out(_) sum, in(_) leading_place, in(_) value, options(nomem));
-    u32::reinterpret(sum)
-}
-
 /// `sums` plus the product of `a` and one half of `b`.
 #[cube]
 fn mma(
@@ -207,15 +212,16 @@ fn mma(
     b: Fragment,
     #[comptime] half: usize,
     sums: Block,
-    #[comptime] dtype: DType,
+    #[comptime] arithmetic: Arithmetic,
 ) -> Block {
-    let form = comptime!(match dtype {
-        DType::F32 => "m16n8k8.row.col.f32.tf32.tf32".into(),
-        _ => format!("m16n8k16.row.col.f32.{dtype}.{dtype}"),
-    });
+    let k = comptime!(DEPTH / arithmetic.inputs[0].size());
+    let (types, addend) = comptime!((
+        instruction::ptx_types(&arithmetic),
+        arithmetic.accumulator.ptx()
+    ));
     let result: Block;
     gpu_asm!(
-        "mma.sync.aligned.{form}.f32 {}, {}, {{{}, {}}}, {};",
+        "mma.sync.aligned.m16n8k{k}.row.col.{types}.{addend} {}, {}, {{{}, {}}}, {};",
         out(_) result, in(_) a, in(_) b.extract(half), in(_) b.extract(half + 2), in(_) sums,
         options(nomem)
     );

@@ -1,10 +1,14 @@
-//! What multiplies a pair of stages into a tile's sums.
+//! What multiplies a step's stages into a tile's sums.
+//!
+//! Each engine is a [`Description`] for the host and a [`Multiplier`] for the device, in a file of its
+//! own. Only this one lists them.
 
 mod arithmetic;
 mod instruction;
 mod mma;
-mod quad;
+mod promotion;
 mod register_tile;
+mod sums;
 mod unit;
 mod wgmma;
 
@@ -13,24 +17,27 @@ use std::fmt;
 use cubecl::prelude::*;
 use serde::{Deserialize, Serialize};
 
-pub use arithmetic::{Accumulator as SumType, Arithmetic, ScaleAt};
-pub(crate) use mma::MmaSums;
-pub(crate) use unit::UnitSums;
-pub(crate) use wgmma::{WARPGROUP, WgmmaSums, register_split};
+pub use arithmetic::{Accumulator, Arithmetic, ScaleAt};
+use instruction::Instruction;
+use promotion::Promoted;
+pub(crate) use sums::{SumMap, Sums};
 
-use crate::kernel::schedule::Work;
-use crate::kernel::writer::Writer;
-use crate::plan::Spec;
-use crate::{DType, Decline, Device, Load, Plan, Stage, Tile};
-
-/// Bytes of K that one tensor-core instruction takes.
-const INSTRUCTION_DEPTH: u32 = 32;
+use crate::decline::Decline;
+use crate::device::Device;
+use crate::dtype::DType;
+use crate::gcd::gcd;
+use crate::loading::{Load, ScaleStream};
+use crate::problem::Problem;
+use crate::side::Side;
+use crate::stage::Stage;
+use crate::tile::Tile;
 
 /// The instructions that do the multiplying.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Engine {
-    /// Fused multiply-adds on a register tile. Any device, and the only one for exact f32 and f64.
+    /// Multiply-adds on a register tile. Any device, and the only one for exact f32 and f64.
     Unit,
     /// `mma.sync` fed by `ldmatrix`, from sm_80 on.
     Mma,
@@ -38,108 +45,120 @@ pub enum Engine {
     Wgmma,
 }
 
+/// All that the host knows of an engine.
+struct Description {
+    name: &'static str,
+    /// What the device lacks for it, if anything.
+    lacks: fn(&Device) -> Option<&'static str>,
+    /// All that it can multiply.
+    instructions: &'static [Instruction],
+    has_tensor_cores: bool,
+    is_asynchronous: bool,
+    /// Planes that run each instruction together, and that a role rule must not part.
+    group: u32,
+    /// Whether it reads a stage of this type whose rows do not run along K.
+    transposes: fn(DType) -> bool,
+    /// Those worth trying. Depths are in bytes, as swizzle spans and reads are, whatever the type.
+    tiles: &'static [[u32; 3]],
+    /// How many planes compute a tile, or the rule that it breaks.
+    planes: fn(Tile, [Load; 2]) -> Result<u32, &'static str>,
+    /// Into how many parts a step is cut, for the main flow's tasks to go between.
+    parts: fn(&Step) -> u32,
+    /// Which of the tile's sums a unit has.
+    map: fn(&Step) -> SumMap,
+    /// Registers that a unit needs beside its sums, for fragments, addresses and the ring.
+    working_registers: fn(DType) -> u32,
+    /// Rows of the two stages that so many planes read in a step, of a tile of `m` by `n`.
+    rows_read: fn(m: f64, n: f64, planes: f64) -> f64,
+}
+
+/// Code that is generic over the device's half of an engine.
+pub(crate) trait WithEngine {
+    fn run<E: Multiplier>(self);
+}
+
 impl Engine {
     /// From the most portable to the fastest.
     pub const ALL: [Self; 3] = [Self::Unit, Self::Mma, Self::Wgmma];
 
-    /// The name that plans and config files use.
-    pub const fn name(self) -> &'static str {
+    const fn describe(self) -> &'static Description {
         match self {
-            Self::Unit => "unit",
-            Self::Mma => "mma",
-            Self::Wgmma => "wgmma",
+            Self::Unit => &unit::DESCRIPTION,
+            Self::Mma => &mma::DESCRIPTION,
+            Self::Wgmma => &wgmma::DESCRIPTION,
         }
     }
 
+    /// The name that plans and config files use.
+    pub const fn name(self) -> &'static str {
+        self.describe().name
+    }
+
     /// Whether it multiplies on tensor cores.
-    pub fn has_tensor_cores(self) -> bool {
-        self != Self::Unit
+    pub const fn has_tensor_cores(self) -> bool {
+        self.describe().has_tensor_cores
     }
 
-    fn instruction(self, device: &Device, inputs: [DType; 2]) -> Option<instruction::Instruction> {
-        let table = if self.has_tensor_cores() {
-            instruction::TENSOR_CORE
+    /// Whether it reads its stages through the async proxy, and goes on after it has been asked to.
+    ///
+    /// Such an engine's cube fills its SM, so it stays there from tile to tile. It gains from
+    /// clusters, and from a TMA store that frees its planes at once.
+    pub const fn is_asynchronous(self) -> bool {
+        self.describe().is_asynchronous
+    }
+
+    /// The tiles that are worth trying on a problem.
+    pub fn tiles(self, device: &Device, problem: &Problem, tf32: bool) -> Vec<Tile> {
+        // One that cannot serve still has plans, so that each can say why not.
+        let (dtype, promotion) = match self.arithmetic(device, problem, tf32) {
+            Ok(arithmetic) => (arithmetic.inputs[0], arithmetic.promotion),
+            Err(_) => (problem.dtype, None),
+        };
+        let mut tiles = Vec::new();
+        for &[m, n, bytes] in self.describe().tiles {
+            let depth = (bytes / dtype.size()).max(8);
+            let tile = Tile::new(m, n, promotion.map_or(depth, |run| gcd(run, depth)));
+            if !tiles.contains(&tile) {
+                tiles.push(tile);
+            }
+        }
+        tiles
+    }
+
+    pub(crate) const fn group(self) -> u32 {
+        self.describe().group
+    }
+
+    pub(crate) fn transposes(self, dtype: DType) -> bool {
+        (self.describe().transposes)(dtype)
+    }
+
+    /// Declines a depth that the arithmetic cannot step by.
+    pub(crate) fn check_depth(self, arithmetic: &Arithmetic, tile: Tile) -> Result<(), Decline> {
+        let bytes = tile.k * arithmetic.inputs[0].size();
+        if self.has_tensor_cores() && !bytes.is_multiple_of(instruction::DEPTH) {
+            Err(self.refuses(tile, "its depth must be a multiple of 32 bytes"))
+        } else if arithmetic
+            .promotion
+            .is_some_and(|run| !run.is_multiple_of(tile.k))
+        {
+            Err(self.refuses(
+                tile,
+                "its depth must divide that of a block of scales, and 128 for fp8",
+            ))
         } else {
-            instruction::MULTIPLY_ADD
-        };
-        let is_it = |row: &&instruction::Instruction| {
-            row.inputs == inputs && row.since <= device.sm().unwrap_or(0).max(80)
-        };
-        table.iter().find(is_it).copied()
-    }
-
-    /// Declines a device or a type that the engine does not have.
-    pub(crate) fn check(self, device: &Device, dtype: DType, plan: &Plan) -> Result<(), Decline> {
-        let engine = self;
-        match (self, dtype) {
-            (Self::Unit, _) => Ok(()),
-            (Self::Mma, _) if device.sm().is_none() => {
-                Err(Decline::Lacks("mma.sync (sm_80 and up)"))
-            }
-            (Self::Wgmma, _) if device.sm() != Some(90) => Err(Decline::Lacks("wgmma (sm_90a)")),
-            (_, DType::F64) => Err(Decline::DType { engine, dtype }),
-            (_, DType::F32) if !plan.tf32 => Err(Decline::NeedsTf32 { engine }),
-            _ if !(plan.tile.k * dtype.size()).is_multiple_of(INSTRUCTION_DEPTH) => {
-                Err(Decline::Tile {
-                    engine,
-                    tile: plan.tile,
-                    rule: "its depth must be a multiple of 32 bytes",
-                })
-            }
-            _ => Ok(()),
+            Ok(())
         }
     }
 
     /// How many planes compute a tile.
     pub(crate) fn planes(self, tile: Tile, loads: [Load; 2]) -> Result<u32, Decline> {
-        let planes = match self {
-            Self::Unit => unit::planes(loads),
-            Self::Mma => mma::planes(tile),
-            Self::Wgmma => wgmma::planes(tile),
-        };
-        planes.map_err(|rule| Decline::Tile {
-            engine: self,
-            tile,
-            rule,
-        })
+        (self.describe().planes)(tile, loads).map_err(|rule| self.refuses(tile, rule))
     }
 
-    /// Planes that run each instruction together, and that a role rule must not part.
-    pub(crate) fn group(self) -> u32 {
-        if self == Self::Wgmma { WARPGROUP } else { 1 }
-    }
-
-    /// Whether a step is still reading its stages when [`Accumulator::multiply`] returns.
-    pub(crate) fn is_asynchronous(self) -> bool {
-        self == Self::Wgmma
-    }
-
-    /// Into how many parts a step is cut, for the main flow's tasks to go between.
-    pub(crate) fn parts(self, spec: &Spec) -> u32 {
-        match self {
-            Self::Unit => unit::parts(spec),
-            Self::Mma => spec.tile.k * spec.dtype.size() / INSTRUCTION_DEPTH,
-            Self::Wgmma => 1,
-        }
-    }
-
-    /// How many neighbouring columns of the output one unit can write.
-    pub(crate) fn run_length(self, spec: &Spec) -> u32 {
-        match self {
-            Self::Unit => register_tile::Axis::both(spec.loads())[1].run,
-            Self::Mma => quad::run_length(mma::plane_columns(spec.tile)),
-            Self::Wgmma => quad::run_length(spec.tile.n),
-        }
-    }
-
-    /// Registers that a unit needs beside its sums, for fragments, addresses and the ring.
-    pub(crate) fn working_registers(self, dtype: DType) -> u32 {
-        match self {
-            Self::Unit if dtype == DType::F32 => 88,
-            Self::Unit => 96,
-            Self::Mma => 64,
-            Self::Wgmma => 32,
-        }
+    fn refuses(self, tile: Tile, rule: &'static str) -> Decline {
+        let engine = self.name();
+        Decline::Tile { engine, tile, rule }
     }
 }
 
@@ -149,28 +168,86 @@ impl fmt::Display for Engine {
     }
 }
 
+/// What an engine does with each slot of the ring.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Step {
+    pub engine: Engine,
+    pub arithmetic: Arithmetic,
+    pub tile: Tile,
+    pub loads: [Load; 2],
+    /// The scales that come in the slot, after A and B.
+    pub scales: [Option<ScaleStream>; 2],
+    /// Whether its planes have loading to do as well.
+    pub is_interleaved: bool,
+}
+
+impl Step {
+    pub fn expand(&self, code: impl WithEngine) {
+        match (self.engine, self.promotes()) {
+            (Engine::Unit, _) => code.run::<unit::UnitEngine>(),
+            (Engine::Mma, false) => code.run::<mma::MmaEngine>(),
+            (Engine::Mma, true) => code.run::<Promoted<mma::MmaEngine>>(),
+            (Engine::Wgmma, false) => code.run::<wgmma::WgmmaEngine>(),
+            (Engine::Wgmma, true) => code.run::<Promoted<wgmma::WgmmaEngine>>(),
+        }
+    }
+
+    pub fn promotes(&self) -> bool {
+        self.arithmetic.promotion.is_some()
+    }
+
+    /// Whether it is done with a slot only once it has started on the next.
+    pub fn lags(&self) -> bool {
+        self.engine.is_asynchronous() && !self.promotes()
+    }
+
+    pub fn parts(&self) -> u32 {
+        (self.engine.describe().parts)(self)
+    }
+
+    pub fn map(&self) -> SumMap {
+        (self.engine.describe().map)(self)
+    }
+
+    /// Registers of each unit that hold sums.
+    pub fn sum_registers(&self) -> u32 {
+        let sets = 1 + u32::from(self.promotes());
+        sets * self.map().count() * self.arithmetic.accumulator.size() / 4
+    }
+
+    pub fn working_registers(&self) -> u32 {
+        (self.engine.describe().working_registers)(self.arithmetic.inputs[0])
+    }
+
+    /// Bytes that so many planes read from shared memory.
+    pub fn shared_reads(&self, planes: u32) -> f64 {
+        let [m, n, planes] = [self.tile.m, self.tile.n, planes].map(f64::from);
+        let row = self.tile.k * self.arithmetic.inputs[0].size();
+        (self.engine.describe().rows_read)(m, n, planes) * f64::from(row)
+    }
+
+    /// Where one side's scales are among a slot's stages, if it has any.
+    fn scale_stage(&self, side: Side) -> usize {
+        2 + self.scales[..side as usize].iter().flatten().count()
+    }
+}
+
 /// An engine on the device: one unit's share of a tile's sums.
 #[cube]
-pub(crate) trait Accumulator: CubeType + Sized {
+pub(crate) trait Multiplier: CubeType + Sized {
     /// Runs once, at the top of the kernel. `plane` counts among the computing planes.
-    fn new(plane: u32, #[comptime] spec: Spec) -> Self;
+    fn new(plane: u32, #[comptime] step: Step) -> Self;
 
     /// Starts a tile.
     fn clear(&mut self);
 
-    /// Adds one of the [`Engine::parts`] of the product of two stages. An asynchronous engine
-    /// returns when the step before this one is done.
-    fn multiply(&mut self, a: &Stage, b: &Stage, #[comptime] part: u32);
+    /// Adds one of the [`Step::parts`] of the product of a slot's first two stages. One that
+    /// [lags](Step::lags) returns when the step before this one is done.
+    fn multiply(&mut self, slot: &Sequence<Stage>, #[comptime] part: u32);
 
     /// Waits for every step.
     fn finish(&mut self);
 
-    /// Writes the tile. An engine may hold some of it back, to get on with the next.
-    fn write(&mut self, writer: &mut Writer, work: &Work);
-
-    /// Writes a little of what is held back, while a step is being multiplied.
-    fn write_held(&mut self, writer: &Writer, step: u32);
-
-    /// Writes all that is held back, and waits until the cube may end.
-    fn drain(&mut self, writer: &Writer);
+    /// The sums, once it has finished.
+    fn sums(&self) -> Sums;
 }

@@ -2,8 +2,11 @@
 
 use cubecl::prelude::*;
 
-use crate::kernel::types::{Acc, Width};
-use crate::{DType, Load, Stage};
+use super::sums::Spread;
+use crate::backend::types::{Acc, Width};
+use crate::dtype::DType;
+use crate::loading::Load;
+use crate::stage::Stage;
 
 /// How the tile's rows (for A) or columns (for B) are dealt to units.
 ///
@@ -53,9 +56,14 @@ impl Axis {
         }
     }
 
-    /// The distance of a unit's `i`-th row from its first.
-    pub fn spread(self, i: u32) -> u32 {
-        i / self.run * self.run * self.units + i % self.run
+    /// A unit's rows, from its first.
+    pub fn spread(self) -> Spread {
+        let Self { count, run, .. } = self;
+        Spread {
+            count,
+            run,
+            stride: run * self.units,
+        }
     }
 }
 
@@ -95,9 +103,14 @@ impl Fragment {
         #[unroll]
         for i in 0..count {
             let vector = if axis.k_major {
-                stage.read(first, k, axis.spread(from + i), 0u32)
+                stage.read(first, k, axis.spread().at(from + i), 0u32)
             } else {
-                stage.read(k, first, i / runs, axis.spread(from + i % runs * axis.run))
+                stage.read(
+                    k,
+                    first,
+                    i / runs,
+                    axis.spread().at(from + i % runs * axis.run),
+                )
             };
             vectors.push(Vector::cast_from(vector));
         }

@@ -2,19 +2,48 @@
 
 use cubecl::prelude::*;
 
+use super::instruction::MULTIPLY_ADD;
 use super::register_tile::{Axis, Fragment};
-use super::{Accumulator, AccumulatorExpand};
-use crate::kernel::schedule::Work;
-use crate::kernel::types::Acc;
-use crate::kernel::writer::Writer;
-use crate::plan::Spec;
-use crate::role::lane;
-use crate::{Flow, Load, Stage, UNITS_PER_PLANE};
+use super::{Accumulator, Description, Multiplier, MultiplierExpand, Step, SumMap, Sums};
+use crate::backend::types::Acc;
+use crate::backend::values::{UNITS_PER_PLANE, lane};
+use crate::dtype::DType;
+use crate::loading::Load;
+use crate::stage::Stage;
+use crate::tile::Tile;
 
 /// Four columns' sums. A GPU has no use for the vector, but it quarters the code to compile.
 type Quad = Vector<Acc, Const<4>>;
 
-pub fn planes(loads: [Load; 2]) -> Result<u32, &'static str> {
+pub const DESCRIPTION: Description = Description {
+    name: "unit",
+    lacks: |_| None,
+    instructions: MULTIPLY_ADD,
+    has_tensor_cores: false,
+    is_asynchronous: false,
+    group: 1,
+    transposes: |_| true,
+    #[rustfmt::skip]
+    tiles: &[
+        [256, 128, 32], [128, 256, 32], [128, 128, 64], [128, 128, 32], [64, 128, 64], [64, 64, 64], [64, 64, 32],
+        [32, 64, 64], [32, 32, 64], [16, 64, 64],
+    ],
+    planes,
+    parts,
+    map: |step| {
+        let [rows, columns] = Axis::both(step.loads).map(Axis::spread);
+        SumMap {
+            rows,
+            columns,
+            in_quads: false,
+        }
+    },
+    working_registers: |dtype| if dtype == DType::F32 { 88 } else { 96 },
+    // Each unit reads the two sides of a square, and half of a plane's reads are broadcasts.
+    rows_read: |m, n, planes| (m * n * planes * UNITS_PER_PLANE as f64).sqrt(),
+};
+
+fn planes(_: Tile, loads: [Load; 2]) -> Result<u32, &'static str> {
     let units: u32 = Axis::both(loads).iter().map(|axis| axis.units).product();
     if !units.is_multiple_of(UNITS_PER_PLANE) {
         return Err("its register tiles must fill whole planes");
@@ -24,10 +53,10 @@ pub fn planes(loads: [Load; 2]) -> Result<u32, &'static str> {
 
 /// Each part is a copy of the inner loop, so there are two only if there are tasks to go between.
 /// The wide register tile has one: with few planes to hide it, they wait for memory once a step.
-pub fn parts(spec: &Spec) -> u32 {
-    let [rows, columns] = Axis::both(spec.loads());
-    let rounds = spec.tile.k / rows.depth;
-    if spec.loading_planes(Flow::Main) > 0 && rounds.is_multiple_of(2) && columns.count <= 8 {
+fn parts(step: &Step) -> u32 {
+    let [rows, columns] = Axis::both(step.loads);
+    let rounds = step.tile.k / rows.depth;
+    if step.is_interleaved && rounds.is_multiple_of(2) && columns.count <= 8 {
         2
     } else {
         1
@@ -35,7 +64,7 @@ pub fn parts(spec: &Spec) -> u32 {
 }
 
 #[derive(CubeType)]
-pub struct UnitSums {
+pub struct UnitEngine {
     /// `[rows.count, columns.count / 4]`
     sums: Array<Quad>,
     row: u32,
@@ -47,21 +76,24 @@ pub struct UnitSums {
     /// How much of K one part of a step sums.
     #[cube(comptime)]
     part_depth: u32,
+    #[cube(comptime)]
+    step: Step,
 }
 
 #[cube]
-impl Accumulator for UnitSums {
-    fn new(plane: u32, #[comptime] spec: Spec) -> UnitSums {
-        let rows = comptime!(Axis::both(spec.loads())[0]);
-        let columns = comptime!(Axis::both(spec.loads())[1]);
+impl Multiplier for UnitEngine {
+    fn new(plane: u32, #[comptime] step: Step) -> UnitEngine {
+        let rows = comptime!(Axis::both(step.loads)[0]);
+        let columns = comptime!(Axis::both(step.loads)[1]);
         let unit = plane * UNITS_PER_PLANE + lane();
-        UnitSums {
+        UnitEngine {
             sums: Array::<Quad>::new((rows.count * columns.count / 4) as usize),
             row: unit / columns.units * rows.run,
             column: unit % columns.units * columns.run,
             rows,
             columns,
-            part_depth: comptime!(spec.tile.k / parts(&spec)),
+            part_depth: comptime!(step.tile.k / parts(&step)),
+            step,
         }
     }
 
@@ -72,13 +104,13 @@ impl Accumulator for UnitSums {
         }
     }
 
-    fn multiply(&mut self, a: &Stage, b: &Stage, #[comptime] part: u32) {
+    fn multiply(&mut self, slot: &Sequence<Stage>, #[comptime] part: u32) {
         let part_depth = comptime!(self.part_depth);
         let mut k = comptime!(part * part_depth).runtime();
         // This is CubeCL's only loop with its test at the end; `break` sets a flag for the top. A
         // driver that masks lanes in place of branching follows a test at the top with an idle round.
         while {
-            self.add_round(a, b, k);
+            self.add_round(&slot[0], &slot[1], k);
             k += self.rows.depth;
             k < (part + 1) * part_depth
         } {}
@@ -86,39 +118,24 @@ impl Accumulator for UnitSums {
 
     fn finish(&mut self) {}
 
-    fn write_held(&mut self, _writer: &Writer, _step: u32) {}
-
-    fn drain(&mut self, _writer: &Writer) {}
-
-    fn write(&mut self, writer: &mut Writer, work: &Work) {
-        let rows = comptime!(self.rows);
-        let columns = comptime!(self.columns);
+    fn sums(&self) -> Sums {
+        let map = comptime!(self.step.map());
+        let mut values = Sequence::<Acc>::new();
         #[unroll]
-        for i in 0..rows.count {
-            #[unroll]
-            for run in 0..columns.count / columns.run {
-                let first = run * columns.run;
-                let mut sums = Sequence::<Acc>::new();
-                #[unroll]
-                for j in first..first + columns.run {
-                    sums.push(
-                        self.sums[((i * columns.count + j) / 4) as usize].extract((j % 4) as usize),
-                    );
-                }
-                let row = work.row + self.row + rows.spread(i);
-                writer.write(
-                    &work.batch,
-                    row,
-                    work.column + self.column + columns.spread(first),
-                    &sums,
-                );
-            }
+        for i in 0..map.count() as usize {
+            values.push(self.sums[i / 4].extract(i % 4));
+        }
+        Sums {
+            values,
+            top: self.row,
+            left: self.column,
+            map,
         }
     }
 }
 
 #[cube]
-impl UnitSums {
+impl UnitEngine {
     /// A's fragment stays in registers while B's passes through them, a narrow strip at a time.
     fn add_round(&mut self, a: &Stage, b: &Stage, k: u32) {
         let rows = comptime!(self.rows);
@@ -146,6 +163,7 @@ impl UnitSums {
     ) {
         let rows = comptime!(self.rows);
         let quads = comptime!(self.columns.count / 4);
+        let is_integer = comptime!(self.step.arithmetic.accumulator == Accumulator::I32);
         let mut right = Sequence::<Quad>::new();
         #[unroll]
         for k in 0..rows.depth {
@@ -162,7 +180,12 @@ impl UnitSums {
             let mut sum = self.sums[index];
             #[unroll]
             for k in 0..rows.depth {
-                sum = fma(Quad::new(a.at(i, k)), right[k as usize], sum);
+                let (left, right) = (Quad::new(a.at(i, k)), right[k as usize]);
+                sum = if is_integer {
+                    left * right + sum
+                } else {
+                    fma(left, right, sum)
+                };
             }
             self.sums[index] = sum;
         }

@@ -5,84 +5,69 @@
 
 use cubecl::prelude::*;
 
-use super::{Accumulator, AccumulatorExpand, INSTRUCTION_DEPTH, quad};
-use crate::kernel::bulk_store::{Staging, panel_of};
-use crate::kernel::labels::here;
-use crate::kernel::schedule::Work;
-use crate::kernel::types::Acc;
-use crate::kernel::writer::Writer;
-use crate::loading::offset;
-use crate::plan::Spec;
-use crate::role::lane;
-use crate::{DType, Flow, Load, Stage, Swizzle, Tasks, Tile};
+use super::instruction::{self, DEPTH, TENSOR_CORE};
+use super::{Description, Multiplier, MultiplierExpand, Step, SumMap, Sums};
+use crate::backend::labels::here;
+use crate::backend::types::{Acc, Partial};
+use crate::loading::Load;
+use crate::stage::{Stage, Swizzle, offset};
+use crate::tile::Tile;
 
 /// Planes in a warpgroup.
-pub const WARPGROUP: u32 = 4;
-/// Rows that one warpgroup multiplies.
-const ROWS: u32 = 64;
+const WARPGROUP: u32 = 4;
+/// Rows that one plane multiplies.
+const ROWS: u32 = 16;
 
-pub fn planes(tile: Tile) -> Result<u32, &'static str> {
+pub const DESCRIPTION: Description = Description {
+    name: "wgmma",
+    lacks: |device| (device.sm() != Some(90)).then_some("wgmma (sm_90a)"),
+    instructions: TENSOR_CORE,
+    has_tensor_cores: true,
+    is_asynchronous: true,
+    group: WARPGROUP,
+    transposes: |dtype| dtype.bits() == 16,
+    // The odd widths are there to fill the last wave.
+    #[rustfmt::skip]
+    tiles: &[
+        [128, 256, 128], [128, 224, 128], [128, 192, 128], [128, 160, 128], [128, 128, 128], [128, 96, 128],
+        [128, 64, 128], [64, 256, 128], [64, 128, 128], [64, 96, 128], [64, 64, 128], [64, 32, 128],
+    ],
+    planes,
+    parts: |_| 1,
+    map: |step| SumMap::quads(ROWS, step.tile.n),
+    working_registers: |_| 32,
+    // Each warpgroup reads its own rows of A, and all of B.
+    rows_read: |m, n, planes| m + n * planes / WARPGROUP as f64,
+};
+
+fn planes(tile: Tile, [a, _]: [Load; 2]) -> Result<u32, &'static str> {
     match tile.m {
-        64 | 128 => Ok(tile.m / ROWS * WARPGROUP),
+        _ if a.stage.dtype.is_integer() && tile.n > 32 && !tile.n.is_multiple_of(16) => {
+            Err("for integers, its columns must be a multiple of 16")
+        }
+        64 | 128 => Ok(tile.m / ROWS),
         _ => Err("it must have 64 or 128 rows"),
     }
 }
 
-/// Registers for each unit of the two kinds of warpgroup.
-pub struct RegisterSplit {
-    pub producer: u32,
-    pub consumer: u32,
-}
-
-/// Three warpgroups start with 168 registers a unit, too few beside 128 sums, so the producer gives
-/// some up. The counts must add up to 3 x 168, or a consumer waits for its share for ever.
-pub fn register_split(spec: &Spec) -> Option<RegisterSplit> {
-    let crowded = spec.engine.is_asynchronous()
-        && spec.planes.total() == 3 * WARPGROUP
-        && spec.sums_per_unit() == 128;
-    let mut produced = spec.feeds.iter().filter(|feed| feed.flow == Flow::LoadOnly);
-    let producer = if produced.all(|feed| matches!(feed.tasks, Tasks::Leader(_))) {
-        40
-    } else {
-        120
-    };
-    crowded.then_some(RegisterSplit {
-        producer,
-        consumer: (3 * 168 - producer) / 2,
-    })
-}
-
-/// Registers that a computing unit has no other use for, less a few for the sake of the estimate.
-fn spare_registers(spec: &Spec) -> u32 {
-    let limit = register_split(spec).map_or(spec.register_limit(), |split| split.consumer);
-    limit.saturating_sub(spec.registers() + 8)
-}
-
 #[derive(CubeType)]
-pub struct WgmmaSums {
+pub struct WgmmaEngine {
     plane: u32,
     /// Zero until a tile's first instruction, which overwrites the sums instead of adding to them.
     started: u32,
-    staging: ComptimeOption<Staging>,
     #[cube(comptime)]
-    spec: Spec,
+    step: Step,
 }
 
 #[cube]
-impl Accumulator for WgmmaSums {
-    fn new(plane: u32, #[comptime] spec: Spec) -> WgmmaSums {
-        let count = spec.sums_per_unit();
-        gpu_asm!(".reg .f32 acc<{count}>;");
-        let staging = if spec.bulk_store {
-            ComptimeOption::new_Some(Staging::new(plane, comptime!(spare_registers(&spec)), spec))
-        } else {
-            ComptimeOption::new_None()
-        };
-        WgmmaSums {
+impl Multiplier for WgmmaEngine {
+    fn new(plane: u32, #[comptime] step: Step) -> WgmmaEngine {
+        let (kind, count) = comptime!((step.arithmetic.accumulator.ptx(), step.map().count()));
+        gpu_asm!(".reg .{kind} acc<{count}>;");
+        WgmmaEngine {
             plane,
             started: 0,
-            staging,
-            spec,
+            step,
         }
     }
 
@@ -90,23 +75,22 @@ impl Accumulator for WgmmaSums {
         self.started = 0;
     }
 
-    fn multiply(&mut self, a: &Stage, b: &Stage, #[comptime] _part: u32) {
-        let spec = comptime!(self.spec);
-        let depth = INSTRUCTION_DEPTH / spec.dtype.size();
-        let instruction = comptime!(instruction(&spec));
-        let tail = comptime!(tail(&spec));
-        let rows = self.plane / WARPGROUP * ROWS;
+    fn multiply(&mut self, slot: &Sequence<Stage>, #[comptime] _part: u32) {
+        let step = comptime!(self.step);
+        let depth = comptime!(DEPTH / step.arithmetic.inputs[0].size());
+        let (instruction, tail) = comptime!((instruction(&step), tail(&step)));
+        let rows = self.plane / WARPGROUP * (WARPGROUP * ROWS);
 
         // ptxas serialises the instructions unless all from the fence to the commit is one block.
         here();
         gpu_asm!("wgmma.fence.sync.aligned;");
         #[unroll]
-        for i in 0..spec.tile.k / depth {
-            let a = descriptor(a, rows, i * depth, comptime!(spec.feeds[0].load));
-            let b = descriptor(b, 0u32, i * depth, comptime!(spec.feeds[1].load));
+        for i in 0..step.tile.k / depth {
+            let a = descriptor(&slot[0], rows, i * depth, comptime!(step.loads[0]));
+            let b = descriptor(&slot[1], 0u32, i * depth, comptime!(step.loads[1]));
             let add = self.started + i;
             gpu_asm!(
-                "{{ .reg .pred p; setp.ne.u32 p, {}, 0; {instruction}, {}, {}, p, {tail}; }}",
+                "{{ .reg .pred p; setp.ne.u32 p, {}, 0; {instruction}, {}, {}, p{tail}; }}",
                 in(_) add, in(_) a, in(_) b
             );
         }
@@ -119,87 +103,44 @@ impl Accumulator for WgmmaSums {
         gpu_asm!("wgmma.wait_group.sync.aligned 0;");
     }
 
-    fn write(&mut self, writer: &mut Writer, work: &Work) {
-        let spec = comptime!(self.spec);
-        // Each plane has 16 rows. In every eight columns a unit has two, in two rows eight apart.
-        let lane = lane();
-        let top = work.row + 16 * self.plane;
-        let row = top + lane / 4;
-
-        if spec.bulk_store {
-            let column = work.column + lane % 4 * 2;
-            let columns = comptime!(panel_of(spec.tile).columns);
-            let staging = self.staging.as_mut().unwrap();
-            staging.start_tile(&*writer, &work.batch, top, work.column);
-            #[unroll]
-            for panel in 0..spec.tile.n / columns {
-                let mut values = Sequence::<Acc>::new();
-                #[unroll]
-                for i in panel * columns / 2..(panel + 1) * columns / 2 {
-                    values.push(writer.value(
-                        &work.batch,
-                        row + i / 2 % 2 * 8,
-                        column + (i / 4 * 8 + i % 2),
-                        sum(i),
-                    ));
-                }
-                staging.put(&*writer, panel, &values);
-            }
-        } else {
-            #[unroll]
-            for eighth in 0..2u32 {
-                let mut sums = Sequence::<Acc>::new();
-                #[unroll]
-                for i in 0..spec.tile.n / 4 {
-                    sums.push(sum(i / 2 * 4 + 2 * eighth + i % 2));
-                }
-                quad::write_row(writer, &work.batch, row + 8 * eighth, work.column, &sums);
-            }
+    fn sums(&self) -> Sums {
+        let map = comptime!(self.step.map());
+        let kind = comptime!(self.step.arithmetic.accumulator.ptx());
+        let mut values = Sequence::<Acc>::new();
+        #[unroll]
+        for i in 0..map.count() {
+            let index = comptime!(map.register(i));
+            let value: Partial;
+            gpu_asm!("mov.{kind} {}, acc{index};", out(_) value, options(nomem));
+            values.push(Acc::cast_from(value));
+        }
+        Sums {
+            values,
+            top: ROWS * self.plane,
+            left: 0,
+            map,
         }
     }
-
-    fn write_held(&mut self, writer: &Writer, step: u32) {
-        if comptime!(self.spec.bulk_store) {
-            self.staging.as_mut().unwrap().keep_pace(writer, step);
-        }
-    }
-
-    fn drain(&mut self, writer: &Writer) {
-        if comptime!(self.spec.bulk_store) {
-            self.staging.as_mut().unwrap().drain(writer);
-        }
-    }
-}
-
-#[cube]
-fn sum(#[comptime] index: u32) -> Acc {
-    let value: f32;
-    gpu_asm!("mov.f32 {}, acc{index};", out(_) value, options(nomem));
-    Acc::cast_from(value)
 }
 
 /// The instruction, up to and including its sums.
-fn instruction(spec: &Spec) -> String {
-    let (n, k) = (spec.tile.n, INSTRUCTION_DEPTH / spec.dtype.size());
-    let input = if spec.dtype == DType::F32 {
-        "tf32"
-    } else {
-        spec.dtype.name()
-    };
+fn instruction(step: &Step) -> String {
+    let (n, k) = (step.tile.n, DEPTH / step.arithmetic.inputs[0].size());
+    let types = instruction::ptx_types(&step.arithmetic);
     let sums: Vec<_> = (0..n / 2).map(|i| format!("acc{i}")).collect();
     format!(
-        "wgmma.mma_async.sync.aligned.m64n{n}k{k}.f32.{input}.{input} {{{}}}",
+        "wgmma.mma_async.sync.aligned.m64n{n}k{k}.{types} {{{}}}",
         sums.join(", ")
     )
 }
 
-/// The signs of A and B and, for 16-bit types, whether each is transposed.
-fn tail(spec: &Spec) -> String {
-    let [a, b] = spec.feeds.map(|feed| u8::from(!feed.load.k_major));
-    if spec.dtype == DType::F32 {
-        "1, 1".into()
-    } else {
-        format!("1, 1, {a}, {b}")
+/// For floats the signs of A and B and, where it can transpose them, whether it does.
+fn tail(step: &Step) -> String {
+    let [a, b] = step.loads.map(|load| u8::from(!load.k_major));
+    match step.arithmetic.inputs[0] {
+        dtype if dtype.is_integer() => String::new(),
+        dtype if (DESCRIPTION.transposes)(dtype) => format!(", 1, 1, {a}, {b}"),
+        _ => ", 1, 1".into(),
     }
 }
 

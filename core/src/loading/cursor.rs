@@ -2,7 +2,7 @@
 
 use cubecl::prelude::*;
 
-use crate::Load;
+use super::Load;
 
 /// Where the current step's stage lies in the operand. The pipeline moves it along K.
 ///

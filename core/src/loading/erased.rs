@@ -13,14 +13,15 @@ use std::{rc::Rc, sync::Arc};
 use cubecl::prelude::*;
 use cubecl::server::BufferBinding;
 
-use super::{CursorExpand, stage::StageExpand, sweep::CrewExpand};
-use crate::kernel::addressing::buffer;
-use crate::kernel::tensor_map::declare_read;
-use crate::kernel::types::register_source;
-use crate::{
-    Binding, Crew, Cursor, Decline, Device, Load, LoadingJob, LoadingJobExpand, Operand, Options,
-    OptionsError, PartialLoadingStrategy, Signal, Stage, Tasks,
+use super::{
+    Binding, Crew, Cursor, CursorExpand, Load, LoadingJob, LoadingJobExpand, Operand, Options,
+    OptionsError, PartialLoadingStrategy, Signal, Tasks, sweep::CrewExpand,
 };
+use crate::backend::arguments::buffer;
+use crate::backend::effects::declare_read;
+use crate::decline::Decline;
+use crate::device::Device;
+use crate::stage::{Stage, StageExpand};
 
 /// Makes a [`PartialLoadingStrategy`] available, by its name, to every program that links this crate.
 #[macro_export]
@@ -99,8 +100,8 @@ impl Strategy {
         Ok(())
     }
 
-    pub(crate) fn erased(&self) -> &dyn AnyStrategy {
-        &*self.configured
+    pub(crate) fn erased(&self) -> &Arc<dyn AnyStrategy> {
+        &self.configured
     }
 }
 
@@ -213,25 +214,26 @@ impl<J: LoadingJob> AnySource for Source<J> {
         cursor: &CursorExpand,
         crew: CrewExpand,
     ) -> Rc<ExecuteTask> {
-        register_source(scope, &cursor.load);
+        cursor.load.register_source(scope);
         let job = J::__expand_new(scope, &self.0, cursor, crew);
         Rc::new(move |scope, task, cursor, stage| {
-            register_source(scope, &cursor.load);
+            cursor.load.register_source(scope);
             job.__expand_execute_task_method(scope, task, &self.0, cursor, stage);
         })
     }
 }
 
-/// One operand and its strategy, as an argument of the kernel.
+/// One stream's tensor and its strategy, as an argument of the kernel.
 #[derive(CubeType, Clone)]
 #[expand(derive(Clone))]
 pub(crate) struct Loader {
     #[cube(comptime)]
+    #[allow(dead_code, reason = "only the expansion reads it")]
     source: Rc<dyn AnySource>,
 }
 
 pub(crate) struct LoaderArg {
-    pub strategy: Strategy,
+    pub strategy: Arc<dyn AnyStrategy>,
     pub operand: Operand,
     pub load: Load,
     pub memory: BufferBinding,
@@ -251,7 +253,7 @@ impl LaunchArg for Loader {
             memory,
             scale_memory,
         } = arg;
-        launcher.with_scope(|scope| register_source(scope, &load));
+        launcher.with_scope(|scope| load.register_source(scope));
         let is_mapped = Cell::new(false);
         let binding = Binding {
             operand: &operand,
@@ -260,7 +262,7 @@ impl LaunchArg for Loader {
             scale_memory,
             is_mapped: &is_mapped,
         };
-        let argument = strategy.erased().register(binding, launcher);
+        let argument = strategy.register(binding, launcher);
         let mapped = (is_mapped.get()).then(|| Box::<[u32]>::register(buffer(memory), launcher));
         (load, argument, mapped)
     }
@@ -269,7 +271,7 @@ impl LaunchArg for Loader {
         (load, argument, mapped): &Self::CompilationArg,
         builder: &mut KernelBuilder,
     ) -> LoaderExpand {
-        register_source(&builder.scope, load);
+        load.register_source(&builder.scope);
         let source = argument.expand(builder);
         if let Some(mapped) = mapped {
             let memory = Box::<[u32]>::expand(mapped, builder);
@@ -284,6 +286,7 @@ impl LaunchArg for Loader {
 #[expand(derive(Clone))]
 pub(crate) struct Job {
     #[cube(comptime)]
+    #[allow(dead_code, reason = "only the expansion reads it")]
     execute_task: Rc<ExecuteTask>,
 }
 

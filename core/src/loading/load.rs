@@ -1,28 +1,12 @@
 //! What a strategy is asked to do, as far as it is known at compile time.
 
-use std::fmt;
+use cubecl::prelude::Scope;
 
-use crate::{DType, Device, Engine, Operand, Plan, Problem, StageLayout, Swizzle};
-
-/// One of the two operands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Side {
-    /// The left one, `[M, K]`.
-    A,
-    /// The right one, `[K, N]`.
-    B,
-}
-
-impl Side {
-    /// A, then B.
-    pub const BOTH: [Self; 2] = [Self::A, Self::B];
-}
-
-impl fmt::Display for Side {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
-    }
-}
+use crate::backend::types::{Stored, StoredWidth};
+use crate::dtype::DType;
+use crate::format::{Format, Storage};
+use crate::side::Side;
+use crate::stage::StageLayout;
 
 /// The loading of one operand's stages. Problems with equal loads share a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -36,11 +20,12 @@ pub struct Load {
     pub k_major: bool,
     /// The operand's type in global memory, which may not be the stage's.
     pub dtype: DType,
+    pub(crate) storage: Storage,
     /// Whether the engine will truncate the stage to TF32, so that a loader may round it first.
     pub tf32: bool,
     /// The largest power of two, up to 16, that divides the address of every row.
     pub alignment: u32,
-    /// Elements in a [`GlobalVector`](crate::GlobalVector), which never straddles the edge.
+    /// Elements in one read of the operand, which never straddles the edge.
     pub width: u32,
     /// The rows and columns of the tiles that the operand is stored in, if it is.
     pub stored_tile: Option<[u32; 2]>,
@@ -54,62 +39,16 @@ pub struct Load {
 }
 
 impl Load {
-    pub(crate) fn new(device: &Device, problem: &Problem, plan: &Plan, operand: &Operand) -> Self {
-        let Operand {
-            side,
-            view,
-            k_major,
-            ..
-        } = operand;
-        let (dtype, tile) = (problem.dtype, plan.tile);
-        let (extent, ragged) = match side {
-            Side::A => (tile.m, !problem.m.is_multiple_of(tile.m * plan.cluster)),
-            Side::B => (tile.n, !problem.n.is_multiple_of(tile.n)),
-        };
-        let (outer, depth) = (
-            (extent, ragged),
-            (tile.k, !problem.k.is_multiple_of(tile.k)),
-        );
-        let ((rows, check_rows), (columns, check_columns)) = if *k_major {
-            (outer, depth)
-        } else {
-            (depth, outer)
-        };
+    pub(crate) fn format(&self) -> Format {
+        let Self { dtype, storage, .. } = *self;
+        Format { dtype, storage }
+    }
 
-        // A panel that is no wider than a stored tile can be moved in one piece.
-        let stored_tile = view.tiles.map(|tiles| tiles.shape.map(|side| side as u32));
-        let runs = [columns, stored_tile.map_or(columns, |[_, columns]| columns)];
-        let fits = |swizzle: &Swizzle| {
-            *swizzle <= plan.swizzle
-                && runs
-                    .iter()
-                    .all(|run| run.is_multiple_of(swizzle.span() / dtype.size()))
-        };
-        let swizzle = Swizzle::ALL
-            .into_iter()
-            .rfind(fits)
-            .unwrap_or(Swizzle::None);
-
-        let stage = StageLayout {
-            dtype,
-            rows,
-            columns,
-            swizzle,
-            width: device.vector_width(dtype),
-        };
-        Self {
-            side: *side,
-            stage,
-            k_major: *k_major,
-            dtype: view.dtype,
-            tf32: plan.tf32 && plan.engine == Engine::Wgmma,
-            alignment: view.alignment(),
-            width: view.vector_width(stage.width.min(device.vector_width(view.dtype))),
-            stored_tile,
-            check_rows,
-            check_columns,
-            multicast: if *side == Side::B { plan.cluster } else { 1 },
-        }
+    /// Points [`Stored`] at this operand. It precedes every call into the operand's strategy, which
+    /// can then name its types without being generic over them.
+    pub(crate) fn register_source(&self, scope: &Scope) {
+        scope.register_type::<Stored>(self.format().carrier());
+        scope.register_size::<StoredWidth>(self.format().carriers(self.width) as usize);
     }
 
     /// Whether a stage may hang over the end of M, or of N.

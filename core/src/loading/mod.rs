@@ -1,25 +1,26 @@
 //! What a loading strategy is, and all that the core gives one to work with.
 
+mod boxes;
 mod cursor;
 mod erased;
 mod global;
-mod layout;
 mod load;
+mod mapped;
 mod operand;
-mod stage;
+mod scales;
 mod strategy;
 mod sweep;
 
+pub use boxes::Boxes;
 pub use cursor::Cursor;
 pub(crate) use cursor::CursorExpand;
 pub(crate) use erased::{Job, Loader, LoaderArg};
 pub use erased::{Strategy, StrategyEntry};
 pub use global::{GlobalTensor, GlobalTensorLaunch, GlobalVector};
-pub(crate) use layout::offset;
-pub use layout::{StageLayout, Swizzle};
-pub use load::{Load, Side};
+pub use load::Load;
+pub use mapped::{MappedTensor, MappedTensorLaunch};
 pub use operand::{Binding, Operand};
-pub use stage::{Stage, StageVector};
+pub(crate) use scales::ScaleStream;
 pub use strategy::{
     LoadingJob, LoadingJobExpand, Options, OptionsError, PartialLoadingStrategy, Signal, Tasks,
 };

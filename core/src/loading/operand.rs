@@ -5,8 +5,12 @@ use std::cell::Cell;
 use cubecl::prelude::*;
 use cubecl::server::BufferBinding;
 
-use crate::kernel::tensor_map::{self, MapDim};
-use crate::{Decline, Engine, GlobalTensorLaunch, Load, Plan, Problem, Side, View};
+use super::{GlobalTensorLaunch, Load};
+use crate::decline::Decline;
+use crate::format::Storage;
+use crate::memory::tensor_map::{self, MapDim};
+use crate::problem::{Problem, Scales, View};
+use crate::side::Side;
 
 /// A or B, turned so that its rows and columns are those of its stage.
 #[derive(Clone, Debug)]
@@ -16,31 +20,27 @@ pub struct Operand {
     pub side: Side,
     /// Its elements.
     pub view: View,
-    /// The scale of each element, if it is quantized.
-    pub scale: Option<View>,
+    /// What [`GlobalTensor::read`](crate::GlobalTensor::read) multiplies them by. Such an operand is
+    /// never copyable. Scales that a plan applies later do not concern its strategy.
+    pub scales: Option<Scales>,
     pub(crate) k_major: bool,
 }
 
 impl Operand {
-    pub(crate) fn new(problem: &Problem, plan: &Plan, side: Side) -> Self {
-        let (view, scale) = match side {
-            Side::A => (&problem.a, &problem.scale_a),
-            Side::B => (&problem.b, &problem.scale_b),
-        };
-        // wgmma transposes only 16-bit stages; for TF32, the loader has to.
-        let must_be_k_major = plan.engine == Engine::Wgmma && plan.tf32;
-        let k_major = must_be_k_major || view.is_row_major() == (side == Side::A);
-        let turn = |view: &View| {
-            if k_major == (side == Side::A) {
-                view.clone()
-            } else {
-                view.transposed()
-            }
+    /// With K along its rows, or down its columns. It has its scales only if they are `scaled_on_load`.
+    pub(crate) fn new(problem: &Problem, side: Side, k_major: bool, scaled_on_load: bool) -> Self {
+        let (view, scales) = (
+            problem.operand(side),
+            problem.scales(side).filter(|_| scaled_on_load),
+        );
+        let (view, scales) = match k_major == (side == Side::A) {
+            true => (view.clone(), scales.cloned()),
+            false => (view.transposed(), scales.map(Scales::transposed)),
         };
         Self {
             side,
-            view: turn(view),
-            scale: scale.as_ref().map(|scales| turn(&scales.view)),
+            view,
+            scales,
             k_major,
         }
     }
@@ -114,6 +114,13 @@ impl Binding<'_> {
     /// The driver fails the launch if the map breaks its rules.
     pub fn tensor_map(&self, dims: &[MapDim], elem: ElemType) -> TensorMapArg<Tiled> {
         self.is_mapped.set(true);
+        // The kernel knows fp8 only as bytes.
+        let is_native = self.load.storage == Storage::Native;
+        let elem = if is_native {
+            elem
+        } else {
+            self.load.format().carrier()
+        };
         tensor_map::bind_input(self.memory.clone(), &self.operand.view, dims, elem)
     }
 }

@@ -5,7 +5,11 @@
 use cubecl::prelude::*;
 use serde::Deserialize;
 
-use crate::{Binding, Crew, Cursor, Decline, Device, Load, Operand, Stage, UNITS_PER_PLANE};
+use super::{Binding, Crew, Cursor, Load, Operand};
+use crate::backend::values::UNITS_PER_PLANE;
+use crate::decline::Decline;
+use crate::device::Device;
+use crate::stage::Stage;
 
 /// A strategy's table in a config file, as a serde deserializer whose errors know their place.
 pub type Options<'a> = toml::de::ValueDeserializer<'a>;

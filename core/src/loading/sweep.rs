@@ -2,7 +2,7 @@
 
 use cubecl::prelude::*;
 
-use crate::StageLayout;
+use crate::stage::StageLayout;
 
 /// A unit's place among those that load one operand.
 #[derive(CubeType, Clone, Copy)]

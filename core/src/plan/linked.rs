@@ -2,7 +2,8 @@
 
 use serde::de::{Deserialize, Deserializer, Error};
 
-use crate::{Plugins, StrategyPair};
+use crate::plugins::Plugins;
+use crate::side::StrategyPair;
 
 pub fn role<'de, D: Deserializer<'de>>(deserializer: D) -> Result<&'static str, D::Error> {
     let name = String::deserialize(deserializer)?;

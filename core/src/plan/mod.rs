@@ -1,19 +1,24 @@
 //! Plans, and the checks that a plan has to pass before it runs.
 
-mod decline;
 mod linked;
+pub(crate) mod loads;
+mod passes;
+mod registers;
 mod spec;
 mod valid;
 
-use std::{fmt, str::FromStr};
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub use decline::Decline;
-pub(crate) use spec::{FeedSpec, Spec};
+pub(crate) use passes::Pass;
+pub(crate) use spec::{Spec, Stream};
 pub use valid::{Loading, MAX_SPLIT_K, MAX_STAGES, ValidPlan};
 
-use crate::{Engine, Swizzle};
+use crate::engine::Engine;
+use crate::side::StrategyPair;
+use crate::stage::Swizzle;
+use crate::tile::Tile;
 
 /// Every choice that goes into a kernel. The same plan on the same inputs gives the same bits.
 ///
@@ -113,98 +118,6 @@ impl fmt::Display for Plan {
             .iter()
             .filter(|(applies, _)| *applies)
             .try_for_each(|(_, note)| write!(f, ", {note}"))
-    }
-}
-
-/// The names of A's and B's strategies. It is written as one name, or as `a+b` if they differ.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct StrategyPair(pub [&'static str; 2]);
-
-impl From<&'static str> for StrategyPair {
-    fn from(both: &'static str) -> Self {
-        Self([both; 2])
-    }
-}
-
-impl From<[&'static str; 2]> for StrategyPair {
-    fn from(names: [&'static str; 2]) -> Self {
-        Self(names)
-    }
-}
-
-impl fmt::Display for StrategyPair {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0 {
-            [a, b] if a == b => f.pad(a),
-            [a, b] => f.pad(&format!("{a}+{b}")),
-        }
-    }
-}
-
-impl Serialize for StrategyPair {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
-
-/// The part of a product that one cube computes in one step.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(from = "[u32; 3]", into = "[u32; 3]")]
-pub struct Tile {
-    /// Rows of the output.
-    pub m: u32,
-    /// Columns of the output.
-    pub n: u32,
-    /// The depth of one step.
-    pub k: u32,
-}
-
-impl Tile {
-    /// A tile of `m` rows and `n` columns that steps through K by `k`.
-    pub const fn new(m: u32, n: u32, k: u32) -> Self {
-        Self { m, n, k }
-    }
-
-    /// Whether each side is a multiple of 8, up to 256: a swizzle's period, and TMA's largest box.
-    pub fn is_in_range(self) -> bool {
-        let is_in_range = |side: u32| side.is_multiple_of(8) && (8..=256).contains(&side);
-        [self.m, self.n, self.k].into_iter().all(is_in_range)
-    }
-}
-
-impl From<[u32; 3]> for Tile {
-    fn from([m, n, k]: [u32; 3]) -> Self {
-        Self { m, n, k }
-    }
-}
-
-impl From<Tile> for [u32; 3] {
-    fn from(tile: Tile) -> Self {
-        [tile.m, tile.n, tile.k]
-    }
-}
-
-impl fmt::Display for Tile {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{}x{}x{}", self.m, self.n, self.k))
-    }
-}
-
-/// Text that is not a [`Tile`].
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("`{0}` is not a tile; write MxNxK, as in 128x256x64")]
-pub struct BadTile(pub String);
-
-impl FromStr for Tile {
-    type Err = BadTile;
-
-    fn from_str(text: &str) -> Result<Self, BadTile> {
-        let sides: Option<Vec<u32>> = text
-            .split(['x', 'X'])
-            .map(|side| side.parse().ok())
-            .collect();
-        let sides = sides.and_then(|sides| <[u32; 3]>::try_from(sides).ok());
-        sides.map(Self::from).ok_or_else(|| BadTile(text.into()))
     }
 }
 

@@ -1,38 +1,47 @@
 //! All that a kernel knows at compile time.
 
-use crate::engine::WARPGROUP;
-use crate::{DType, Engine, Flow, Load, Planes, Role, Signal, Tasks, Tile, UNITS_PER_PLANE};
+use super::Flow;
+use super::registers::Registers;
+use crate::backend::values::UNITS_PER_PLANE;
+use crate::engine::{Arithmetic, Engine, Step};
+use crate::loading::{Load, PartialLoadingStrategy, ScaleStream, Signal, Tasks};
+use crate::output::bulk_store::BulkStore;
+use crate::role::{Planes, Role};
+use crate::schedule::Cut;
+use crate::stage::ALIGNMENT;
 
 /// A valid plan worked out for one class of problems. Equal specs share one compiled kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Spec {
     pub engine: Engine,
-    pub dtype: DType,
-    pub tile: Tile,
+    pub arithmetic: Arithmetic,
+    pub cut: Cut,
     pub stages: u32,
     pub role: Role,
     pub planes: Planes,
-    pub feeds: [FeedSpec; 2],
+    pub operands: [Stream; 2],
+    /// The scales that are applied at each step.
+    pub scales: [Option<ScaleStream>; 2],
     /// The compute capability, where the pipeline runs on mbarriers.
     pub sm: Option<u32>,
-    pub cluster: u32,
-    pub split_k: bool,
     pub bulk_store: bool,
     pub rebuild_jobs: bool,
 }
 
-/// How one operand is loaded.
+/// One thing that every slot of the ring has a stage of, and how it gets there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct FeedSpec {
+pub(crate) struct Stream {
     pub load: Load,
     pub signal: Signal,
     pub tasks: Tasks,
     pub flow: Flow,
     /// How many planes, from the first of the flow's, do the loading.
     pub planes: u32,
+    /// Whether its stages are read through the async proxy.
+    pub is_read_async: bool,
 }
 
-impl FeedSpec {
+impl Stream {
     pub fn units(&self) -> u32 {
         self.planes * UNITS_PER_PLANE
     }
@@ -55,54 +64,86 @@ impl FeedSpec {
 }
 
 impl Spec {
-    pub fn units(&self) -> u32 {
-        self.planes.total() * UNITS_PER_PLANE
+    /// A, B, and then their scales.
+    pub fn streams(&self) -> impl Iterator<Item = Stream> + use<> {
+        let of_scales = |(operand, scales): (Stream, Option<ScaleStream>)| {
+            Some(Stream {
+                load: scales?.load(operand.load.side),
+                signal: ScaleStream::SIGNAL,
+                tasks: Tasks::Shared(scales?.entries),
+                flow: operand.flow,
+                planes: 1,
+                is_read_async: false,
+            })
+        };
+        let scales = self
+            .operands
+            .into_iter()
+            .zip(self.scales)
+            .filter_map(of_scales);
+        self.operands.into_iter().chain(scales)
     }
 
-    pub fn loads(&self) -> [Load; 2] {
-        self.feeds.map(|feed| feed.load)
+    pub fn stream(&self, index: usize) -> Stream {
+        self.streams().nth(index).expect("it counts the streams")
+    }
+
+    pub fn step(&self) -> Step {
+        Step {
+            engine: self.engine,
+            arithmetic: self.arithmetic,
+            tile: self.cut.tile,
+            loads: self.operands.map(|stream| stream.load),
+            scales: self.scales,
+            is_interleaved: self.loading_planes(Flow::Main) > 0,
+        }
+    }
+
+    pub fn registers(&self) -> Registers {
+        Registers::deal(self)
+    }
+
+    pub fn bulk_store(&self) -> Option<BulkStore> {
+        self.bulk_store.then(|| BulkStore {
+            columns: self.cut.tile.n,
+            planes: self.planes.compute,
+            spare_registers: self.registers().spare(),
+        })
+    }
+
+    pub fn units(&self) -> u32 {
+        self.planes.total() * UNITS_PER_PLANE
     }
 
     pub fn has_barriers(&self) -> bool {
         self.sm.is_some()
     }
 
+    /// An upper bound: CubeCL lays out shared memory in no fixed order, so any part may be padded, and
+    /// each of the two sets of barriers may push a ring on to the next period.
+    pub fn shared_bytes(&self) -> u32 {
+        let rings = self
+            .streams()
+            .map(|stream| stream.load.stage.bytes() * self.stages);
+        if !self.has_barriers() {
+            return rings.sum();
+        }
+        let rings: u32 = rings.map(|bytes| bytes.next_multiple_of(ALIGNMENT)).sum();
+        rings + 2 * ALIGNMENT + self.bulk_store().map_or(0, BulkStore::shared_bytes)
+    }
+
     /// Arrivals in each phase of a `full` barrier.
     pub fn arrivals(&self) -> u32 {
-        let arrivals = |feed: &FeedSpec| match feed.signal {
-            Signal::Stores | Signal::Bytes => feed.planes,
-            Signal::Copies => feed.units(),
+        let arrivals = |stream: Stream| match stream.signal {
+            Signal::Stores | Signal::Bytes => stream.planes,
+            Signal::Copies => stream.units(),
         };
-        self.feeds.iter().map(arrivals).sum()
+        self.streams().map(arrivals).sum()
     }
 
-    /// Whether either operand is signalled so.
-    pub fn signals(&self, signal: Signal) -> bool {
-        self.feeds.iter().any(|feed| feed.signal == signal)
-    }
-
-    /// How many planes of a flow load anything.
+    /// How many planes of a flow load anything. Scales take the first of their operand's.
     pub fn loading_planes(&self, flow: Flow) -> u32 {
-        let feeds = self.feeds.iter().filter(|feed| feed.flow == flow);
-        feeds.map(|feed| feed.planes).max().unwrap_or(0)
-    }
-
-    /// Sums that each computing unit holds.
-    pub fn sums_per_unit(&self) -> u32 {
-        self.tile.m * self.tile.n / (self.planes.compute * UNITS_PER_PLANE)
-    }
-
-    /// An estimate of the registers that a computing unit needs so as not to spill.
-    pub fn registers(&self) -> u32 {
-        let sums = self.sums_per_unit() * self.dtype.accumulator().size() / 4;
-        let is_main =
-            |feed: &&FeedSpec| feed.flow == Flow::Main && matches!(feed.tasks, Tasks::Shared(_));
-        let loading = 16 * self.feeds.iter().filter(is_main).count() as u32;
-        sums + self.engine.working_registers(self.dtype) + loading
-    }
-
-    /// What the compiler can give each unit of the cube: registers are dealt to planes in fours.
-    pub fn register_limit(&self) -> u32 {
-        (65_536 / self.units().next_multiple_of(WARPGROUP * UNITS_PER_PLANE) / 8 * 8).min(255)
+        let streams = self.operands.iter().filter(|stream| stream.flow == flow);
+        streams.map(|stream| stream.planes).max().unwrap_or(0)
     }
 }

@@ -1,19 +1,24 @@
 //! The checks that turn a plan into the spec of a kernel.
 
-use super::{FeedSpec, Spec};
-use crate::engine::WARPGROUP;
-use crate::kernel::{bulk_store, ring};
-use crate::{
-    DType, Decline, Device, Engine, Flow, Load, MAX_EXTENT, Operand, Plan, Planes, Plugins,
-    Problem, ReaderMode, Role, Side, Signal, Tasks, UNITS_PER_PLANE,
-};
+use super::{Flow, Plan, ReaderMode, Spec, Stream, loads};
+use crate::backend::values::UNITS_PER_PLANE;
+use crate::decline::Decline;
+use crate::device::Device;
+use crate::dtype::DType;
+use crate::engine::{Arithmetic, ScaleAt};
+use crate::loading::{Load, ScaleStream, Signal, Tasks};
+use crate::plugins::Plugins;
+use crate::problem::{MAX_EXTENT, Problem};
+use crate::role::{Planes, Role};
+use crate::schedule::Cut;
+use crate::side::Side;
 
 /// The most slots that a ring can have.
 pub const MAX_STAGES: u32 = 16;
 /// The most parts that K can be cut into.
 pub const MAX_SPLIT_K: u32 = 1024;
 /// The most planes that only load. One warpgroup keeps any loader's memory requests in flight.
-const MAX_LOAD_ONLY_PLANES: u32 = WARPGROUP;
+const MAX_LOAD_ONLY_PLANES: u32 = 4;
 
 /// A plan that has passed every check for one problem on one device, and what follows from it.
 #[derive(Clone, Debug)]
@@ -22,6 +27,7 @@ pub struct ValidPlan {
     work_items: u32,
     cubes: u32,
     costs: [f32; 2],
+    workspace_bytes: u64,
 }
 
 impl ValidPlan {
@@ -38,42 +44,73 @@ impl ValidPlan {
             kind: "role rule",
             name: plan.role,
         })?;
-        plan.engine.check(device, problem.dtype, plan)?;
+        let arithmetic = plan.arithmetic(device, problem)?;
+        plan.engine.check_depth(&arithmetic, plan.tile)?;
 
         let [a, b] = Side::BOTH.map(|side| {
-            let ask = || feed(plugins, device, problem, plan, role, side);
+            let ask = || stream(plugins, device, problem, plan, &arithmetic, role, side);
             Decline::if_panics(plan.strategy.0[side as usize], ask)
         });
         let ((a, a_cost), (b, b_cost)) = (a?, b?);
-        let mut feeds = [a, b];
+        let mut operands = [a, b];
         let compute = plan.engine.planes(plan.tile, [a.load, b.load])?;
-        let planes = share_planes(device, plan, role, compute, &mut feeds)?;
+        let planes = share_planes(device, plan, role, compute, &mut operands)?;
         Decline::if_panics(role.name(), || role.check(planes, plan.engine.group()))?;
 
+        let scales = Side::BOTH.map(|side| {
+            let is_stepped = arithmetic.scales[side as usize] == Some(ScaleAt::Step);
+            let scales = problem.scales(side).filter(|_| is_stepped)?;
+            Some(ScaleStream::new(scales, side, plan.tile))
+        });
         let spec = Spec {
             engine: plan.engine,
-            dtype: problem.dtype,
-            tile: plan.tile,
+            arithmetic,
+            cut: Cut {
+                tile: plan.tile,
+                cluster: plan.cluster,
+                is_split: plan.split_k > 1,
+            },
             stages: plan.stages,
             role,
             planes,
-            feeds,
+            operands,
+            scales,
             sm: device.sm(),
-            cluster: plan.cluster,
-            split_k: plan.split_k > 1,
             bulk_store: plan.bulk_store,
             rebuild_jobs: plan.rebuild_jobs,
         };
-        if plan.bulk_store {
-            bulk_store::check(problem, &spec)?;
+        match spec.bulk_store() {
+            Some(_) if !plan.engine.is_asynchronous() => {
+                return Err(Decline::BulkStore("the wgmma engine"));
+            }
+            Some(_) if plan.split_k > 1 => {
+                return Err(Decline::BulkStore("all of K, and split-K writes parts"));
+            }
+            Some(store) => store.check(&problem.out)?,
+            None => {}
+        }
+        let steps = problem.k.div_ceil(plan.tile.k).div_ceil(plan.split_k);
+        if let Some(limit) = arithmetic.longest_sum() {
+            let products = u64::from(steps) * u64::from(plan.tile.k);
+            Decline::unless_within(
+                "products in a 32-bit sum",
+                products.min(problem.k.into()),
+                limit,
+            )?;
         }
         let (work_items, cubes) = grid(device, problem, plan)?;
+        let workspace_bytes = plan.workspace_bytes(problem, &arithmetic);
+        let limit = device
+            .properties()
+            .memory
+            .max_page_size
+            .min(i32::MAX as u64);
+        Decline::unless_within("bytes of partial sums", workspace_bytes, limit)?;
         if let Some(limit) = device.loop_limit() {
             let tiles = work_items.div_ceil(cubes.max(1));
-            let steps = problem.k.div_ceil(plan.tile.k).div_ceil(plan.split_k);
             let iterations = u64::from(tiles)
                 * u64::from(steps + 2)
-                * u64::from(iterations_per_step(device, problem, plan));
+                * u64::from(iterations_per_step(device, &arithmetic, plan));
             Decline::unless_within("loop iterations in a unit", iterations, limit)?;
         }
         let valid = Self {
@@ -81,6 +118,7 @@ impl ValidPlan {
             work_items,
             cubes,
             costs: [a_cost, b_cost],
+            workspace_bytes,
         };
         Decline::unless_within("units in a cube", spec.units(), device.max_units())?;
         Decline::unless_within(
@@ -89,7 +127,8 @@ impl ValidPlan {
             device.shared_bytes(),
         )?;
         if spec.has_barriers() {
-            Decline::unless_within("registers a unit", valid.registers(), spec.register_limit())?;
+            let registers = spec.registers();
+            Decline::unless_within("registers a unit", registers.needed, registers.consumer())?;
         }
         Ok(valid)
     }
@@ -101,12 +140,36 @@ impl ValidPlan {
 
     /// The shared memory of one cube in bytes, with room for alignment.
     pub fn shared_bytes(&self) -> u32 {
-        ring::shared_bytes(&self.spec) + bulk_store::shared_bytes(&self.spec)
+        self.spec.shared_bytes()
     }
 
     /// An estimate of the registers that a computing unit needs so as not to spill.
     pub fn registers(&self) -> u32 {
-        self.spec.registers()
+        self.spec.registers().needed
+    }
+
+    /// The same for a whole cube, whose load-only planes may need fewer.
+    pub fn cube_registers(&self) -> u32 {
+        let registers = self.spec.registers();
+        let each = registers
+            .producer
+            .map_or(registers.needed, |_| registers.at_launch);
+        each * self.spec.units()
+    }
+
+    /// In which types it multiplies, and where it applies the scales.
+    pub fn arithmetic(&self) -> Arithmetic {
+        self.spec.arithmetic
+    }
+
+    /// Bytes that the engine reads from shared memory in a step.
+    pub fn shared_reads(&self) -> f64 {
+        self.spec.step().shared_reads(self.spec.planes.compute)
+    }
+
+    /// Bytes of device memory that a launch takes for itself.
+    pub fn workspace_bytes(&self) -> u64 {
+        self.workspace_bytes
     }
 
     /// Tiles of the output over all batches, times the parts of K. A cluster's tiles count as one.
@@ -121,13 +184,14 @@ impl ValidPlan {
 
     /// How one operand is loaded.
     pub fn loading(&self, side: Side) -> Loading {
-        let FeedSpec {
+        let Stream {
             load,
             signal,
             tasks,
             flow,
             planes,
-        } = self.spec.feeds[side as usize];
+            ..
+        } = self.spec.operands[side as usize];
         Loading {
             load,
             signal,
@@ -160,50 +224,41 @@ pub struct Loading {
 impl Device {
     /// Declines a problem that no plan can run here.
     pub fn check(&self, problem: &Problem) -> Result<(), Decline> {
-        if problem.dtype.is_quantized()
-            || Side::BOTH
-                .iter()
-                .flat_map(|&side| problem.scales(side))
-                .any(|it| it.block != [1, 1])
-        {
-            return Err(Decline::Plan(
-                "no engine takes two 8-bit operands or blocks of scales yet",
-            ));
+        if problem.views().any(|view| view.dtype == DType::F64) {
+            self.require(DType::F64)?;
         }
-        self.require(problem.dtype)?;
-        problem
-            .views()
-            .try_for_each(|view| self.require(view.dtype))?;
         self.address_type(problem.span).map(drop)
     }
 }
 
 impl Plan {
     /// In which types it multiplies a problem, and where it applies the scales.
-    pub fn arithmetic(
-        &self,
-        device: &Device,
-        problem: &Problem,
-    ) -> Result<crate::Arithmetic, Decline> {
+    pub fn arithmetic(&self, device: &Device, problem: &Problem) -> Result<Arithmetic, Decline> {
         self.engine.arithmetic(device, problem, self.tf32)
     }
 
-    /// The fewest parts that K has to be cut into: one, unless the device limits how long a unit loops.
+    /// The fewest parts that K has to be cut into: one, unless an integer sum could overflow or the
+    /// device limits how long a unit loops.
     pub fn least_split_k(&self, device: &Device, problem: &Problem) -> u32 {
-        device.loop_limit().map_or(1, |limit| {
-            let most_steps = limit / iterations_per_step(device, problem, self) - 2;
-            problem
-                .k
-                .div_ceil(self.tile.k.max(1))
-                .div_ceil(most_steps)
-                .clamp(1, MAX_SPLIT_K)
-        })
+        let Ok(arithmetic) = self.arithmetic(device, problem) else {
+            return 1;
+        };
+        let depth = self.tile.k.max(1);
+        let summed = (arithmetic.longest_sum()).filter(|&products| products < problem.k);
+        let most_steps = [
+            summed.map(|products| products / depth),
+            (device.loop_limit())
+                .map(|limit| limit / iterations_per_step(device, &arithmetic, self) - 2),
+        ];
+        let parts = |most: u32| problem.k.div_ceil(depth).div_ceil(most.max(1));
+        let least = most_steps.into_iter().flatten().map(parts).max();
+        least.unwrap_or(1).clamp(1, MAX_SPLIT_K)
     }
 }
 
 /// An upper bound: the step itself, the `unit` engine's rounds, and the exit from each of its parts.
-fn iterations_per_step(device: &Device, problem: &Problem, plan: &Plan) -> u32 {
-    plan.tile.k.min(256) / device.vector_width(problem.dtype) + 3
+fn iterations_per_step(device: &Device, arithmetic: &Arithmetic, plan: &Plan) -> u32 {
+    plan.tile.k.min(256) / device.vector_width(arithmetic.inputs[0]) + 3
 }
 
 fn check_ranges(device: &Device, problem: &Problem, plan: &Plan) -> Result<(), Decline> {
@@ -212,7 +267,7 @@ fn check_ranges(device: &Device, problem: &Problem, plan: &Plan) -> Result<(), D
     if !tile.is_in_range() {
         let rule = "each side must be a multiple of 8, up to 256";
         Err(Decline::Tile {
-            engine: plan.engine,
+            engine: plan.engine.name(),
             tile,
             rule,
         })
@@ -228,25 +283,24 @@ fn check_ranges(device: &Device, problem: &Problem, plan: &Plan) -> Result<(), D
         Err(Decline::Plan("a cluster has 1 or 2 cubes"))
     } else if plan.cluster > 1 && !device.has_tma() {
         Err(Decline::Lacks("clusters"))
-    } else if plan.tf32 && (problem.dtype != DType::F32 || plan.engine == Engine::Unit) {
-        Err(Decline::Plan("TF32 is for f32 operands on tensor cores"))
     } else {
         Ok(())
     }
 }
 
 /// Asks one operand's strategy. The planes that it gives are those that it could keep busy.
-fn feed(
+fn stream(
     plugins: &Plugins,
     device: &Device,
     problem: &Problem,
     plan: &Plan,
+    arithmetic: &Arithmetic,
     role: Role,
     side: Side,
-) -> Result<(FeedSpec, f32), Decline> {
-    let strategy = plugins.strategy_for(plan, side)?;
-    let operand = Operand::new(problem, plan, side);
-    let mut load = Load::new(device, problem, plan, &operand);
+) -> Result<(Stream, f32), Decline> {
+    let strategy = plugins.require_strategy(plan.strategy.0[side as usize])?;
+    let operand = loads::operand(problem, plan, arithmetic, side);
+    let mut load = loads::load(device, problem, plan, arithmetic, &operand);
     let loader = strategy.erased();
     loader.check(device, &operand, &load)?;
     match strategy.signal() {
@@ -267,7 +321,7 @@ fn feed(
     {
         load = load.checking_outer();
     }
-    let feed = FeedSpec {
+    let stream = Stream {
         load,
         signal: strategy.signal(),
         tasks: loader.tasks(&load),
@@ -277,20 +331,21 @@ fn feed(
             Flow::Main
         },
         planes: loader.planes(&load).max(1),
+        is_read_async: plan.engine.is_asynchronous(),
     };
     let cost = loader.cost(&load);
-    check_hints(&feed, cost).map_err(|hint| Decline::Hint {
+    check_hints(&stream, cost).map_err(|hint| Decline::Hint {
         strategy: strategy.name(),
         side,
         hint,
     })?;
-    Ok((feed, cost))
+    Ok((stream, cost))
 }
 
 /// A hint that cannot be true would rank its strategy first, or unroll tasks without end.
-fn check_hints(feed: &FeedSpec, cost: f32) -> Result<(), String> {
-    let (Tasks::Shared(pieces) | Tasks::Leader(pieces)) = feed.tasks;
-    let bytes = feed.load.stage.bytes();
+fn check_hints(stream: &Stream, cost: f32) -> Result<(), String> {
+    let (Tasks::Shared(pieces) | Tasks::Leader(pieces)) = stream.tasks;
+    let bytes = stream.load.stage.bytes();
     if !(1..=bytes).contains(&pieces) {
         Err(format!(
             "{pieces} tasks; its stage needs at least one, and at most one for each of its {bytes} bytes"
@@ -310,12 +365,12 @@ fn share_planes(
     plan: &Plan,
     role: Role,
     compute: u32,
-    feeds: &mut [FeedSpec; 2],
+    streams: &mut [Stream; 2],
 ) -> Result<Planes, Decline> {
-    let hints = feeds
+    let hints = streams
         .iter()
-        .filter(|feed| feed.flow == Flow::LoadOnly)
-        .map(|feed| feed.planes);
+        .filter(|stream| stream.flow == Flow::LoadOnly)
+        .map(|stream| stream.planes);
     let room = (device.max_units() / UNITS_PER_PLANE).saturating_sub(compute);
     let load_only = match hints.max() {
         Some(hint) => hint
@@ -329,19 +384,19 @@ fn share_planes(
         }
         None => 0,
     };
-    for feed in feeds {
-        feed.planes = feed.planes.min(if feed.flow == Flow::Main {
+    for stream in streams {
+        stream.planes = stream.planes.min(if stream.flow == Flow::Main {
             compute
         } else {
             load_only
         });
-        if let (ReaderMode::Strict, Tasks::Shared(pieces)) = (plan.reader_mode, feed.tasks)
-            && !pieces.is_multiple_of(feed.units())
+        if let (ReaderMode::Strict, Tasks::Shared(pieces)) = (plan.reader_mode, stream.tasks)
+            && !pieces.is_multiple_of(stream.units())
         {
             return Err(Decline::Uneven {
-                side: feed.load.side,
+                side: stream.load.side,
                 pieces,
-                units: feed.units(),
+                units: stream.units(),
             });
         }
     }
@@ -361,29 +416,10 @@ fn grid(device: &Device, problem: &Problem, plan: &Plan) -> Result<(u32, u32), D
         .map(u64::from)
         .fold(1, u64::saturating_mul);
     Decline::unless_within("tiles", items, MAX_EXTENT as u64)?;
-    if plan.split_k > 1 {
-        let partial = [
-            problem.m,
-            problem.n,
-            problem.batches,
-            plan.split_k,
-            problem.dtype.accumulator().size(),
-        ];
-        let bytes = partial
-            .into_iter()
-            .map(u64::from)
-            .fold(1, u64::saturating_mul);
-        let limit = device
-            .properties()
-            .memory
-            .max_page_size
-            .min(i32::MAX as u64);
-        Decline::unless_within("bytes of partial sums", bytes, limit)?;
-    }
-    // A wgmma cube fills its processor, so it stays there and loads its next tile while it stores
+    // An asynchronous engine's cube fills its processor, so it stays there and loads its next tile while it stores
     // this one. Other cubes overlap with their neighbours, and the hardware deals them out.
-    let resident = match (plan.engine, device.processors()) {
-        (Engine::Wgmma, Some(processors)) => processors,
+    let resident = match device.processors() {
+        Some(processors) if plan.engine.is_asynchronous() => processors,
         _ => device
             .properties()
             .hardware

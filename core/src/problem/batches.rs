@@ -1,7 +1,7 @@
 //! Rewrites a problem with as few batch dimensions as its strides allow. Each that is left costs the
 //! kernel a division, and is part of its identity.
 
-use crate::{MAX_EXTENT, Problem, View};
+use super::{MAX_EXTENT, Problem, View};
 
 impl Problem {
     pub(super) fn simplify_batches(&mut self) {

@@ -1,6 +1,7 @@
 //! Why tensors do not describe a product.
 
-use crate::{DType, Side, UnknownDType};
+use crate::dtype::{DType, UnknownDType};
+use crate::side::Side;
 
 /// What is wrong with the tensors of a [`Matmul`](crate::Matmul), whatever the plan.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

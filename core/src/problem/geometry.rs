@@ -1,6 +1,7 @@
 //! Where a tensor's elements lie, as its owner describes it.
 
-use crate::{DType, Error, MAX_EXTENT};
+use super::{Error, MAX_EXTENT};
+use crate::dtype::DType;
 
 /// The most elements that one tensor can reach over, so that no sum of byte offsets overflows.
 const MAX_SPAN: usize = usize::MAX >> 8;

@@ -3,7 +3,8 @@
 use cubecl::prelude::Client;
 
 use super::tensor::Tensor;
-use crate::{Error, Geometry, Matrix, Problem, Side};
+use super::{Error, Geometry, Matrix, Problem};
+use crate::side::Side;
 
 /// `out = alpha * A B + beta * C + bias`, over [`Matrix`] to run it or [`Geometry`] to plan it.
 ///

@@ -7,7 +7,8 @@ use cubecl::server::{BufferBinding, Handle};
 use cubecl::std::tensor::TensorHandle;
 use cubecl_environment::stream::StreamId;
 
-use crate::{DType, Error, Geometry};
+use super::{Error, Geometry};
+use crate::dtype::DType;
 
 /// A matrix, or a batch of them, on a device.
 #[derive(Clone, Debug)]

@@ -16,7 +16,8 @@ pub use matrix::Matrix;
 pub use scales::Scales;
 pub use view::View;
 
-use crate::{DType, Side};
+use crate::dtype::DType;
+use crate::side::Side;
 use tensor::Tensor;
 
 /// The most that M, N, K and the number of batches can be. TMA's coordinates are 32-bit and signed,

@@ -1,7 +1,7 @@
 //! What a quantized operand's elements are multiplied by.
 
 use super::{Error, Geometry, View};
-use crate::Side;
+use crate::side::Side;
 
 /// An operand's scales: one for each block of its elements.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

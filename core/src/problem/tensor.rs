@@ -1,6 +1,6 @@
 //! The tensors of a product, by what each is for.
 
-use crate::Side;
+use crate::side::Side;
 
 /// One of a [`Matmul`](super::Matmul)'s tensors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

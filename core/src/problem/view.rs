@@ -1,6 +1,7 @@
 //! A tensor as a kernel indexes it.
 
-use crate::{DType, Error, Geometry, StoredTiles};
+use super::{Error, Geometry, StoredTiles};
+use crate::dtype::DType;
 
 /// A tensor broadcast to a problem's batches, rows and columns. Strides count elements, and are
 /// zero along a dimension that is broadcast or has one element.

@@ -2,8 +2,8 @@
 //! from their published rates.
 
 use tilefeed_core::{
-    DType, Device, Engine, Flow, Loading, Plan, Problem, Side, Signal, Tasks, UNITS_PER_PLANE,
-    ValidPlan, View,
+    DType, Device, Flow, Loading, Plan, Problem, Side, Signal, Tasks, UNITS_PER_PLANE, ValidPlan,
+    View,
 };
 
 use super::{Constants, instructions, steps, sums_per_unit, tasks, tiles};
@@ -78,12 +78,10 @@ impl<'a> Gpu<'a> {
             turns, resident, ..
         } = occupancy;
         let step = self.step(problem, plan, valid, occupancy);
-        let out_size = if plan.split_k > 1 {
-            problem.dtype.accumulator()
-        } else {
-            problem.out.dtype
-        }
-        .size();
+        let out_size = match plan.split_k {
+            1 => problem.out.dtype.size(),
+            _ => valid.arithmetic().accumulator.size(),
+        };
         let out_bytes =
             f64::from(plan.tile.m.min(problem.m) * plan.tile.n.min(problem.n) * out_size);
         let store_rate = if plan.bulk_store {
@@ -95,7 +93,7 @@ impl<'a> Gpu<'a> {
         let storers = f64::from(valid.planes().compute) * resident / (2.0 * SCHEDULERS);
         let store = out_bytes / (store_rate * storers.min(1.0));
         // Load-only planes fill the ring for the next tile while this one is stored.
-        let fills = if plan.engine == Engine::Wgmma && valid.planes().load_only > 0 {
+        let fills = if plan.engine.is_asynchronous() && valid.planes().load_only > 0 {
             1.0
         } else {
             turns / resident
@@ -127,9 +125,9 @@ impl<'a> Gpu<'a> {
     fn occupancy(&self, problem: &Problem, plan: &Plan, valid: &ValidPlan) -> Occupancy {
         let waves = tiles(problem, plan) / f64::from(self.processors);
         let turns = waves.ceil();
-        let room = match plan.engine {
-            Engine::Wgmma => 1.0,
-            _ => (self.shared_bytes / f64::from(valid.shared_bytes()))
+        let room = match plan.engine.is_asynchronous() {
+            true => 1.0,
+            false => (self.shared_bytes / f64::from(valid.shared_bytes()))
                 .min(REGISTERS / cube_registers(valid)),
         };
         Occupancy {
@@ -150,20 +148,26 @@ impl<'a> Gpu<'a> {
 
         let planes = f64::from(valid.planes().compute);
         let busy_schedulers = (planes * resident / SCHEDULERS).min(1.0);
-        let math = self.math(problem.dtype, plan, planes) / busy_schedulers;
+        let arithmetic = valid.arithmetic();
+        let dtype = arithmetic.inputs[0];
+        let math = self.math(dtype, plan, planes) / busy_schedulers;
         // The other planes of a scheduler multiply while one waits.
-        let fragments = match plan.engine {
-            Engine::Mma => fitted.fragments * f64::from(plan.tile.k * problem.dtype.size() / 32),
-            _ => 0.0,
+        let fragments = match plan.engine.has_tensor_cores() && !plan.engine.is_asynchronous() {
+            true => fitted.fragments * f64::from(plan.tile.k * dtype.size() / 32),
+            false => 0.0,
         } / (resident * (planes / SCHEDULERS).ceil());
-        let shared = fragment_bytes(problem.dtype, plan, planes) / SHARED_RATE;
+        let shared = valid.shared_reads() / SHARED_RATE;
         let fetching = total(&|load| fetching(fitted, problem, load, occupancy));
 
         let producing = in_flow(Flow::LoadOnly, &|load| issuing(fitted, load));
         let interrupted = in_flow(Flow::Main, &|load| issuing(fitted, load) + fitted.handover);
-        let slots = total(&instructions) / SCHEDULERS;
+        // Promotion is a multiply-add for each sum.
+        let promoting = arithmetic
+            .promotion
+            .map_or(0.0, |_| sums_per_unit(plan, valid) * planes);
+        let slots = (total(&instructions) + promoting) / SCHEDULERS;
         // wgmma holds a stage until the next is under way.
-        let held = if plan.engine == Engine::Wgmma {
+        let held = if plan.engine.is_asynchronous() {
             1.5
         } else {
             1.0
@@ -184,19 +188,19 @@ impl<'a> Gpu<'a> {
 
     fn math(&self, dtype: DType, plan: &Plan, planes: f64) -> f64 {
         let tensor_rate = self.tensor_rate * 2.0 / f64::from(dtype.size());
-        let rate = match (plan.engine, dtype) {
-            (Engine::Wgmma, _) => tensor_rate,
-            (Engine::Mma, _) => tensor_rate * self.mma_share,
-            (Engine::Unit, DType::F64) => self.f64_rate,
-            (Engine::Unit, _) => self.f32_rate,
+        let rate = match dtype {
+            _ if plan.engine.is_asynchronous() => tensor_rate,
+            _ if plan.engine.has_tensor_cores() => tensor_rate * self.mma_share,
+            DType::F64 => self.f64_rate,
+            _ => self.f32_rate,
         };
         let sums = f64::from(plan.tile.m * plan.tile.n);
         // A unit's reads, and the widening of 16-bit elements, take issue slots from its multiplies.
         // The smaller its register tile, the more of them there are to each.
-        let slots_an_element = match (plan.engine, dtype.size()) {
-            (Engine::Unit, 2) => self.fitted.widening_slots,
-            (Engine::Unit, _) => self.fitted.read_slots,
-            _ => 0.0,
+        let slots_an_element = match dtype.size() {
+            _ if plan.engine.has_tensor_cores() => 0.0,
+            2 => self.fitted.widening_slots,
+            _ => self.fitted.read_slots,
         };
         let elements_a_sum = 2.0 * (planes * f64::from(UNITS_PER_PLANE) / sums).sqrt();
         2.0 * sums * f64::from(plan.tile.k) / rate * (1.0 + slots_an_element * elements_a_sum)
@@ -204,7 +208,7 @@ impl<'a> Gpu<'a> {
 }
 
 fn cube_registers(valid: &ValidPlan) -> f64 {
-    f64::from(valid.registers() * valid.planes().total() * UNITS_PER_PLANE)
+    f64::from(valid.cube_registers())
 }
 
 /// The time of things that happen at once: a little over the longest, so that none is ever free.
@@ -257,20 +261,6 @@ fn fetching(fitted: &Constants, problem: &Problem, loading: &Loading, occupancy:
     };
     let rate = (fitted.l2_rate_shared / occupancy.busy).min(fitted.l2_rate_alone);
     bytes(outer.min(extent)) / f64::from(sharers) / rate + zeros / fitted.zero_fill_rate
-}
-
-/// Bytes that the engine reads from shared memory in a step.
-fn fragment_bytes(dtype: DType, plan: &Plan, planes: f64) -> f64 {
-    let (m, n) = (f64::from(plan.tile.m), f64::from(plan.tile.n));
-    // Each reader takes the two sides of its share of the tile, here taken for a square.
-    let sides = |readers: f64| 2.0 * (m * n * readers).sqrt();
-    let rows = match plan.engine {
-        Engine::Wgmma => m + n * m / 64.0,
-        Engine::Mma => sides(planes),
-        // Half of a plane's reads are broadcasts.
-        Engine::Unit => sides(planes * f64::from(UNITS_PER_PLANE)) / 2.0,
-    };
-    rows * f64::from(plan.tile.k * dtype.size())
 }
 
 /// Bytes in a tensor, counting what is broadcast once.

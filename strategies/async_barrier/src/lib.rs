@@ -63,17 +63,11 @@ impl LoadingJob for CopyJob {
     ) {
         let bytes = comptime!(cursor.load.alignment);
         let size = comptime!(cursor.load.dtype.size());
-        // Nothing reads a piece twice, so it bypasses L1 where it can: only at 16 bytes.
-        let cache = comptime!(if bytes == 16 { "cg" } else { "ca" });
 
         let (row, column) = self.sweep.piece(task);
         let from = source.address(cursor, row, column);
         let to = stage.address(row, column);
-        // The copy reads this many bytes and fills the rest of the piece with zeros.
         let inside = cursor.available(row, column, bytes / size) * size;
-        gpu_asm!(
-            "cp.async.{cache}.shared::cta.global [{}], [{}], {bytes}, {};",
-            mem_out(_) to, mem_in(_) from, in(_) inside, options(explicit_mem)
-        );
+        ptx::cp_async::copy::<GlobalVector>(to, from, inside, bytes);
     }
 }

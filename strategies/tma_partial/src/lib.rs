@@ -3,21 +3,14 @@
 //! One unit issues a bulk tensor copy for each panel of the stage. The hardware does the
 //! addressing, the swizzle and the zeros beyond the edge, and counts the bytes onto the barrier.
 
-mod job;
-mod map;
-
-use serde::Deserialize;
 use tilefeed_core::prelude::*;
-use tilefeed_core::{BatchCoordinateLaunch, DType, MapDim, Options, OptionsError};
-
-use job::{BoxJob, LastTileLaunch, MappedOperandLaunch};
-use map::Boxes;
+use tilefeed_core::serde::{self, Deserialize};
+use tilefeed_core::{Options, OptionsError};
 
 /// The strategy, with the options of `[strategy.tma_partial]`.
 #[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(crate = "self::serde", default, deny_unknown_fields)]
 struct TmaPartial {
-    /// How many bytes L2 fetches from memory at a time: 0 (no promotion), 64, 128 or 256.
     l2_promotion: L2Promotion,
 }
 
@@ -34,66 +27,70 @@ impl PartialLoadingStrategy for TmaPartial {
     }
 
     fn check(&self, device: &Device, operand: &Operand, load: &Load) -> Result<(), Decline> {
-        if !device.has_tma() {
-            return Err(Decline::Lacks("TMA"));
-        }
-        operand.require_copyable(load, "TMA", 16)?;
-        map::check(operand, load)
+        operand.require_mappable(device, load)
     }
 
     fn tasks(&self, load: &Load) -> Tasks {
-        Tasks::Leader(Boxes::of(load).count())
+        Boxes::tasks(load)
     }
 
     fn cost(&self, _load: &Load) -> f32 {
         4.0
     }
 
-    fn bind(&self, binding: Binding<'_>) -> MappedOperandLaunch {
-        let Binding { operand, load, .. } = binding;
-        // Described as TF32, f32 is rounded on the way in, where the tensor core would truncate it.
-        let elem = match load.dtype {
-            DType::F32 if load.tf32 => tf32::elem_type_native(),
-            dtype => dtype.into(),
-        };
-        let map = |dims: &[MapDim]| {
-            (binding.tensor_map(dims, elem))
-                .with_swizzle(load.stage.swizzle.into())
-                .with_prefetch(self.l2_promotion.0)
-        };
-        let last_tile = map::last_tile(operand, load);
-        MappedOperandLaunch::new(
-            map(&map::dims(operand, load)),
-            last_tile
-                .map(|(start, dims)| LastTileLaunch::new(map(&dims), start))
-                .into(),
-            BatchCoordinateLaunch::of(&operand.view),
-        )
+    fn bind(&self, binding: Binding<'_>) -> MappedTensorLaunch {
+        binding.mapped(self.l2_promotion.0.unwrap_or(TensorMapPrefetch::B256))
     }
 }
 
-#[derive(Deserialize)]
-#[serde(try_from = "u32")]
-struct L2Promotion(TensorMapPrefetch);
+/// The boxes of one stage, a task each.
+#[derive(CubeType)]
+struct BoxJob {
+    boxes: Boxes,
+}
 
-impl Default for L2Promotion {
-    fn default() -> Self {
-        Self(TensorMapPrefetch::B256)
+#[cube]
+impl LoadingJob for BoxJob {
+    type Source = MappedTensor;
+
+    fn new(_source: &MappedTensor, cursor: &Cursor, crew: Crew) -> BoxJob {
+        let boxes = Boxes::new(crew, comptime!(cursor.load));
+        BoxJob { boxes }
+    }
+
+    fn execute_task(
+        &self,
+        #[comptime] task: u32,
+        source: &MappedTensor,
+        cursor: &Cursor,
+        stage: &mut Stage,
+    ) {
+        let (row, column) = self.boxes.piece(task);
+        let (to, from) = (
+            stage.address(row, column),
+            source.point(cursor, row, column),
+        );
+        ptx::tma::load(to, &from, stage.barrier(), comptime!(cursor.load.multicast));
     }
 }
+
+/// How many bytes L2 fetches from memory at a time.
+#[derive(Default, Deserialize)]
+#[serde(crate = "self::serde", try_from = "u32")]
+struct L2Promotion(Option<TensorMapPrefetch>);
 
 impl TryFrom<u32> for L2Promotion {
     type Error = String;
 
     fn try_from(bytes: u32) -> Result<Self, String> {
-        match bytes {
-            0 => Ok(Self(TensorMapPrefetch::None)),
-            64 => Ok(Self(TensorMapPrefetch::B64)),
-            128 => Ok(Self(TensorMapPrefetch::B128)),
-            256 => Ok(Self(TensorMapPrefetch::B256)),
+        Ok(Self(Some(match bytes {
+            0 => TensorMapPrefetch::None,
+            64 => TensorMapPrefetch::B64,
+            128 => TensorMapPrefetch::B128,
+            256 => TensorMapPrefetch::B256,
             _ => Err(format!(
                 "l2_promotion is 0, 64, 128 or 256 bytes, not {bytes}"
-            )),
-        }
+            ))?,
+        })))
     }
 }

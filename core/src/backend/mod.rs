@@ -1,0 +1,13 @@
+//! What CubeCL lacks or gets wrong, each with its reason, and the little that kernels share.
+
+pub mod arguments;
+pub mod divisor;
+pub mod effects;
+pub mod entry;
+mod first_launch;
+pub mod labels;
+mod launch_bounds;
+pub mod margins;
+pub mod streams;
+pub mod types;
+pub mod values;

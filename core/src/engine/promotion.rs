@@ -1,0 +1,116 @@
+//! Sums that start afresh at every step, and are added to totals in f32 by ordinary arithmetic.
+//!
+//! That keeps fp8's short sums short, and is the place for scales that change along K.
+
+use cubecl::prelude::*;
+
+use super::{Multiplier, MultiplierExpand, Step, Sums};
+use crate::backend::types::Acc;
+use crate::gcd::gcd;
+use crate::ptx::shared;
+use crate::side::Side;
+use crate::stage::Stage;
+
+#[derive(CubeType)]
+pub struct Promoted<E: Multiplier> {
+    engine: E,
+    /// Row by row.
+    totals: Array<Acc>,
+    #[cube(comptime)]
+    step: Step,
+}
+
+#[cube]
+impl<E: Multiplier> Multiplier for Promoted<E> {
+    fn new(plane: u32, #[comptime] step: Step) -> Promoted<E> {
+        Promoted::<E> {
+            engine: E::new(plane, step),
+            totals: Array::<Acc>::new(comptime!(step.map().count() as usize)),
+            step,
+        }
+    }
+
+    fn clear(&mut self) {
+        #[unroll]
+        for i in 0..self.totals.len() {
+            self.totals[i] = Acc::from_int(0);
+        }
+    }
+
+    fn multiply(&mut self, slot: &Sequence<Stage>, #[comptime] part: u32) {
+        let step = comptime!(self.step);
+        if part == 0 {
+            self.engine.clear();
+        }
+        self.engine.multiply(slot, part);
+        if comptime!(part == step.parts() - 1) {
+            self.engine.finish();
+            add(&mut self.totals, &self.engine.sums(), slot, step);
+        }
+    }
+
+    fn finish(&mut self) {}
+
+    fn sums(&self) -> Sums {
+        let sums = self.engine.sums();
+        let mut values = Sequence::<Acc>::new();
+        #[unroll]
+        for i in 0..self.totals.len() {
+            values.push(self.totals[i]);
+        }
+        Sums {
+            values,
+            top: sums.top,
+            left: sums.left,
+            map: sums.map,
+        }
+    }
+}
+
+/// One multiply-add for each sum, and one multiply for each run of a row that shares B's scale.
+#[cube]
+fn add(totals: &mut Array<Acc>, sums: &Sums, slot: &Sequence<Stage>, #[comptime] step: Step) {
+    let map = comptime!(sums.map);
+    let run = comptime!(columns_to_a_scale(&step));
+    let mut rows = Sequence::<Acc>::new();
+    #[unroll]
+    for i in 0..map.rows.count {
+        rows.push(scale(slot, sums.row(i), Side::A, step));
+    }
+    #[unroll]
+    for group in 0..map.columns.count / run {
+        let column = scale(slot, sums.column(group * run), Side::B, step);
+        #[unroll]
+        for i in 0..map.rows.count {
+            let both = rows[i as usize] * column;
+            #[unroll]
+            for j in group * run..(group + 1) * run {
+                let index = (i * map.columns.count + j) as usize;
+                totals[index] = fma(sums.at(i, j), both, totals[index]);
+            }
+        }
+    }
+}
+
+/// How many of a unit's columns in a row are sure to have the same scale.
+fn columns_to_a_scale(step: &Step) -> u32 {
+    let columns = step.map().columns;
+    let span = columns.count / columns.run * columns.stride;
+    match step.scales[Side::B as usize].map(|stream| gcd(stream.group, span)) {
+        None => columns.count,
+        Some(group) if group.is_multiple_of(columns.stride) => group / columns.stride * columns.run,
+        Some(_) => 1,
+    }
+}
+
+/// This step's scale of a row of the tile (for A), or a column (for B).
+#[cube]
+fn scale(slot: &Sequence<Stage>, line: u32, #[comptime] side: Side, #[comptime] step: Step) -> Acc {
+    if comptime!(step.scales[side as usize].is_some()) {
+        let group = comptime!(step.scales[side as usize].unwrap_or_default().group);
+        let stage = &slot[comptime!(step.scale_stage(side))];
+        shared::load::<Acc>(stage.address(0u32, line / group))
+    } else {
+        Acc::from_int(1)
+    }
+}

@@ -1,0 +1,75 @@
+//! From a checked product and a plan to launches.
+
+mod programs;
+
+use cubecl::prelude::*;
+use cubecl::server::{BufferBinding, Handle};
+use cubecl_environment::stream::StreamId;
+
+use programs::Programs;
+
+use crate::backend::margins::{Margins, binding_alignment};
+use crate::backend::streams;
+use crate::decline::Decline;
+use crate::plan::{Pass, Plan};
+use crate::plugins::Plugins;
+use crate::problem::{CheckedMatmul, Matmul, Problem};
+
+impl CheckedMatmul<'_> {
+    /// Checks `plan` against these very operands, and queues it on the client's stream.
+    ///
+    /// If another thread allocated the output, it also waits until the product is written. What the
+    /// device refuses later surfaces when the output is read or checked.
+    pub fn launch(&self, plugins: &Plugins, plan: &Plan) -> Result<(), Decline> {
+        let (client, matmul) = (self.client, self.matmul);
+        let programs = Programs::new(client, plugins, &self.problem, plan)?;
+        let passes = plan.passes(&self.problem, matmul.alpha);
+        if passes.is_empty() {
+            return Ok(());
+        }
+        let alignment = binding_alignment(&programs.device);
+        streams::in_order(client, matmul, || {
+            let _margins = Margins::set_aside(client, matmul, alignment);
+            let memory = matmul.map(|tensor| tensor.memory(alignment));
+            let mut workspace: Option<BufferBinding> = None;
+            passes.iter().try_for_each(|pass| match pass {
+                Pass::Product => programs.product(&memory)?.run(client),
+                Pass::Parts => {
+                    let bytes = programs.valid.workspace_bytes() as usize;
+                    let sums = workspace.insert(client.empty(bytes).binding());
+                    programs.parts(&memory, sums.clone())?.run(client)
+                }
+                Pass::Total | Pass::Addends => {
+                    programs.total(&memory, workspace.take())?.run(client)
+                }
+            })
+        })
+    }
+}
+
+impl Plan {
+    /// The kernel that multiplies under this plan, to compile or to read. It touches no memory, so
+    /// the problem can have any size.
+    pub fn kernel(
+        &self,
+        client: &Client,
+        plugins: &Plugins,
+        problem: &Problem,
+    ) -> Result<Box<dyn CubeKernel>, Decline> {
+        let programs = Programs::new(client, plugins, problem, self)?;
+        let nowhere = Handle::new(client.service_id(), StreamId::current(), 1024).binding();
+        let some = Some(nowhere.clone());
+        let memory = Matmul {
+            scale_a: some.clone(),
+            scale_b: some.clone(),
+            c: some.clone(),
+            bias: some,
+            ..Matmul::new(nowhere.clone(), nowhere.clone(), nowhere.clone())
+        };
+        let launch = match self.split_k {
+            1 => programs.product(&memory),
+            _ => programs.parts(&memory, nowhere),
+        };
+        Ok(launch?.into_kernel())
+    }
+}

@@ -1,0 +1,6 @@
+//! Tensors in global memory, as kernels address, read and write them.
+
+pub mod addressing;
+pub mod codec;
+pub mod scalars;
+pub mod tensor_map;

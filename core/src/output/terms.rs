@@ -1,0 +1,75 @@
+//! What is done to a finished sum: `alpha * scales * sum + beta * C + bias`.
+
+use cubecl::prelude::*;
+use cubecl::server::BufferBinding;
+
+use crate::backend::types::{Acc, Addend, Bias, Term};
+use crate::device::Device;
+use crate::memory::scalars::{Scalars, ScalarsLaunch, ScaleTensor, ScaleTensorLaunch};
+use crate::problem::{Matmul, Problem, View};
+use crate::side::Side;
+
+#[derive(CubeType, CubeLaunch)]
+pub struct Terms {
+    alpha: InputScalar,
+    pub beta: InputScalar,
+    scales_a: ComptimeOption<ScaleTensor>,
+    scales_b: ComptimeOption<ScaleTensor>,
+    c: ComptimeOption<Scalars<Addend>>,
+    bias: ComptimeOption<Scalars<Bias>>,
+}
+
+impl TermsLaunch {
+    /// It has those scales and that C which have memory.
+    pub fn bind(device: &Device, problem: &Problem, memory: &Matmul<BufferBinding>) -> Self {
+        fn scalars<C: Scalar>(
+            device: &Device,
+            view: &Option<View>,
+            memory: &Option<BufferBinding>,
+        ) -> ComptimeOptionArgs<Scalars<C>> {
+            let both = view.as_ref().zip(memory.clone());
+            (both
+                .map(|(view, memory)| ScalarsLaunch::bind(view, memory, device.format(view.dtype))))
+            .into()
+        }
+        let scales = |side, memory: &Option<BufferBinding>| {
+            let both = problem.scales(side).zip(memory.clone());
+            (both.map(|(scales, memory)| ScaleTensorLaunch::bind(scales, memory))).into()
+        };
+        let factor = |value: f64| InputScalar::new(value, problem.epilogue_dtype());
+        Self::new(
+            factor(memory.alpha),
+            factor(memory.beta),
+            scales(Side::A, &memory.scale_a),
+            scales(Side::B, &memory.scale_b),
+            scalars(device, &problem.c, &memory.c),
+            scalars(device, &problem.bias, &memory.bias),
+        )
+    }
+}
+
+#[cube]
+impl Terms {
+    pub fn apply(&self, sum: Acc, batch: &Sequence<u32>, row: u32, column: u32) -> Term {
+        let mut value = Term::cast_from(sum);
+        // Each of these has one scale for all of K.
+        #[comptime]
+        if let ComptimeOption::Some(scales) = &self.scales_a {
+            value *= Term::cast_from(scales.get(batch, row, 0u32));
+        }
+        #[comptime]
+        if let ComptimeOption::Some(scales) = &self.scales_b {
+            value *= Term::cast_from(scales.get(batch, 0u32, column));
+        }
+        value = self.alpha.get::<Term>() * value;
+        #[comptime]
+        if let ComptimeOption::Some(c) = &self.c {
+            value += self.beta.get::<Term>() * c.get::<Term>(batch, row, column);
+        }
+        #[comptime]
+        if let ComptimeOption::Some(bias) = &self.bias {
+            value += bias.get::<Term>(batch, row, column);
+        }
+        value
+    }
+}

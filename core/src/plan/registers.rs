@@ -1,0 +1,61 @@
+//! Deals an SM's registers to the units of a cube.
+
+use super::{Flow, Spec, Stream};
+use crate::backend::values::UNITS_PER_PLANE;
+use crate::loading::Tasks;
+
+const FILE: u32 = 65_536;
+/// Registers go to planes in fours, and `setmaxnreg` moves them between such warpgroups.
+const WARPGROUP: u32 = 4;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Registers {
+    /// An estimate of what a computing unit needs so as not to spill.
+    pub needed: u32,
+    /// What every unit starts with, at most.
+    pub at_launch: u32,
+    /// What a load-only unit keeps, if it gives the rest to those that compute.
+    pub producer: Option<u32>,
+}
+
+impl Registers {
+    pub fn deal(spec: &Spec) -> Self {
+        let step = spec.step();
+        let shares_stages = |flow| {
+            let is_shared = move |stream: &&Stream| {
+                stream.flow == flow && matches!(stream.tasks, Tasks::Shared(_))
+            };
+            spec.operands.iter().filter(is_shared).count() as u32
+        };
+        let warpgroups = spec.planes.total().div_ceil(WARPGROUP);
+        // Three warpgroups start with 168 a unit, too few beside 128 that hold sums.
+        let is_crowded =
+            spec.engine.group() == WARPGROUP && warpgroups == 3 && step.sum_registers() >= 128;
+        Self {
+            needed: step.sum_registers()
+                + step.working_registers()
+                + 16 * shares_stages(Flow::Main),
+            at_launch: (FILE / (warpgroups * WARPGROUP * UNITS_PER_PLANE) / 8 * 8).min(255),
+            producer: is_crowded.then(|| {
+                if shares_stages(Flow::LoadOnly) == 0 {
+                    40
+                } else {
+                    120
+                }
+            }),
+        }
+    }
+
+    /// What a computing unit gets. The three counts must add up to those at launch, or a consumer
+    /// waits for its share for ever.
+    pub fn consumer(self) -> u32 {
+        (self.producer).map_or(self.at_launch, |producer| {
+            (3 * self.at_launch - producer) / 2
+        })
+    }
+
+    /// What it has no other use for, less a few for the sake of the estimate.
+    pub fn spare(self) -> u32 {
+        self.consumer().saturating_sub(self.needed + 8)
+    }
+}
