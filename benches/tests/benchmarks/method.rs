@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use cubecl::bytes::Bytes;
 use cubecl::prelude::*;
-use tilefeed::host::{DeviceMatrix, HostMatrix};
+use tilefeed::host::{DeviceMatrix, HostMatrix, Tolerance};
 use tilefeed::measure::{Buffers, Contender, Failure, Method, Pace, Progress, Timer, Workload};
-use tilefeed::{DType, Layout, Registry, Shape};
+use tilefeed::{DType, Device, Layout, Registry, Shape};
 use tilefeed_sim::Model;
 
 const THREE_SAMPLES: Method = Method {
@@ -181,6 +181,15 @@ fn lost_precision_is_caught_unless_tf32_was_declared() {
         Err(Failure::Wrong(_))
     ));
     assert_eq!(workload.verify(&mut coarse().tf32(true)), Ok(()));
+
+    let plan = Registry::new()
+        .unwrap()
+        .choose(&Device::new(client), workload.problem())
+        .unwrap();
+    let held = || coarse().held_to(plan);
+    assert!(workload.verify(&mut held()).is_err());
+    let own = Tolerance::Rounding { tf32: true };
+    assert_eq!(workload.verify(&mut held().within(own)), Ok(()));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use cubecl::prelude::Client;
 use tilefeed_core::{Decline, Matmul, Plan, Plugins, catch_panic};
-use tilefeed_host::{DeviceMatrix, HostMatrix, ReadError};
+use tilefeed_host::{DeviceMatrix, HostMatrix, ReadError, Tolerance};
 
 use super::timer::WallClock;
 use super::timing::Sample;
@@ -57,6 +57,7 @@ pub struct Contender<'a> {
     pub(super) tf32: bool,
     /// The plan whose arithmetic it is held to.
     pub(super) model: Option<Plan>,
+    pub(super) tolerance: Option<Tolerance>,
     timer: Option<Box<dyn Timer + Send + 'a>>,
     pub(super) finish: Option<Box<Finish<'a>>>,
     /// Its latest launch, by which the next sample is sized.
@@ -70,6 +71,7 @@ impl<'a> Contender<'a> {
             launch: Box::new(launch),
             tf32: false,
             model: None,
+            tolerance: None,
             timer: None,
             finish: None,
             latest: None,
@@ -90,6 +92,14 @@ impl<'a> Contender<'a> {
     pub fn held_to(self, plan: Plan) -> Self {
         Self {
             model: Some(plan),
+            ..self
+        }
+    }
+
+    /// Holds it to this tolerance, and to no plan's, where its arithmetic is known to be its own.
+    pub fn within(self, tolerance: Tolerance) -> Self {
+        Self {
+            tolerance: Some(tolerance),
             ..self
         }
     }

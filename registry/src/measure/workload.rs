@@ -124,9 +124,10 @@ impl Workload {
         let (integers, exact) = &self.integers;
         self.check(contender, integers, exact, Tolerance::Exact)?;
         let tf32 = contender.tf32;
-        let rounding = match &contender.model {
-            Some(plan) => Tolerance::of(plan, &Device::new(&self.client), &self.problem)?,
-            None => Tolerance::Rounding { tf32 },
+        let rounding = match (contender.tolerance, &contender.model) {
+            (Some(own), _) => own,
+            (None, Some(plan)) => Tolerance::of(plan, &Device::new(&self.client), &self.problem)?,
+            (None, None) => Tolerance::Rounding { tf32 },
         };
         // The set that was used last, so that the next ones stay out of the cache.
         let set = &self.sets[(self.next + self.sets.len() - 1) % self.sets.len()];

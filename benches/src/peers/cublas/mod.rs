@@ -12,6 +12,7 @@ use cubecl::prelude::Client;
 use cudarc::cublaslt::result::CublasError;
 use cudarc::cublaslt::sys::{cublasLtMatmulAlgo_t, cublasStatus_t::*};
 use cudarc::driver::sys::CUdeviceptr;
+use tilefeed::host::Tolerance;
 use tilefeed::measure::{Buffers, Contender, Failure, Workload};
 use tilefeed::{DType, Geometry, Matmul};
 
@@ -50,6 +51,11 @@ pub(super) fn kernels<'a>(
                 name: format!("{name}, unscaled"),
                 contender: contender
                     .finished_by(|buffers, sums| scales::applied(client, buffers, sums)),
+            },
+            // Its sums are the tensor core's, even where our plan widens fp8 and keeps more bits.
+            DType::E4M3 | DType::E5M2 => Kernel {
+                name,
+                contender: contender.within(Tolerance::Promoted { precision: 14 }),
             },
             _ => Kernel { name, contender },
         }
