@@ -6,7 +6,7 @@ use std::path::Path;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use tilefeed::measure::Failure;
-use tilefeed::{Constants, DType, Device, Registry, ValidPlan};
+use tilefeed::{Constants, DType, Device, Layout, Registry, Scaling, Shape, ValidPlan};
 use tilefeed_benches::{Bench, Case, Report, Status, Suite};
 use tilefeed_sim::Model;
 
@@ -122,6 +122,23 @@ fn the_constants_in_use_pick_well_on_a_cards_times_or_the_manual_says_that_there
 fn the_constants_are_written_as_the_registry_has_them() {
     let source = include_str!("../../../registry/src/cost/fitted.rs");
     assert_eq!(as_source(Constants::FITTED), source);
+}
+
+#[test]
+fn one_shape_under_two_scalings_is_two_problems() {
+    let case = |(k, scaling)| Case {
+        dtype: Some(DType::E4M3),
+        scales: Some(scaling),
+        ..Case::new(Shape::new(1024, 1024, k), Layout::RC)
+    };
+    let cases = [512, 1024].map(|k| [(k, Scaling::Row), (k, Scaling::Block)].map(case));
+    let csv = sweep(&Constants::FITTED, cases.as_flattened());
+    let timings = Timings::read(csv.as_bytes()).unwrap();
+    assert_eq!((timings.to_fit.len(), timings.unknown), (3, 0));
+    assert_eq!(
+        timings.left_out[0].name,
+        "1024x1024x1024 rc e4m3 (block scales)"
+    );
 }
 
 #[test]

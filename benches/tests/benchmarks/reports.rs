@@ -166,6 +166,11 @@ fn a_real_driver_gives_rates_from_its_timer() {
     assert_eq!(auto.traffic, None);
     assert!(auto.host_s.unwrap() > 0.0 && auto.launches_per_s.unwrap() > 0.0);
 
+    // A byte for each element of A and B, four for each of their scales, and two for each result.
+    let scaled = &bench.run(&case, DType::E4M3, |_| ()).unwrap()[0];
+    let bytes = scaled.gb_per_s.unwrap() * scaled.median_s.unwrap() * 1e9;
+    assert!((bytes - 2.0 * (50_000.0 + 4.0 * 500.0 + 2.0 * 60_000.0)).abs() < 1.0);
+
     let report = Report {
         device: "a driver".into(),
         origin: Default::default(),

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::{BINARY, Folder, Outcome, assert_mentions};
 
@@ -50,6 +50,47 @@ fn every_strategy_and_the_automatic_choice_has_a_result() {
     assert_mentions(
         named("tma_partial")["reason"].as_str().unwrap(),
         &["130 bytes"],
+    );
+}
+
+#[test]
+fn the_options_fill_in_what_a_row_leaves_out_and_every_output_names_the_format() {
+    let folder = Folder::new();
+    folder.write(
+        "rows.csv",
+        "m,n,k,dtype,scales,out_dtype\n8,16,256,,,\n8,16,256,i8,tensor,\n8,16,256,f16,,f32",
+    );
+    let line =
+        "bench --device sim --strategy tma_partial --shapes rows.csv --dtype fp8 --scales block";
+    let text = folder.tilefeed(&format!("{line} --csv out.csv")).ok();
+    let headings = [
+        "rc e4m3 (block scales)\n",
+        "rc i8 (tensor scales)\n",
+        "rc f16 to f32\n",
+    ];
+    assert_mentions(&text, &headings);
+    let csv = String::from_utf8(folder.read("out.csv")).unwrap();
+    assert_mentions(
+        &csv,
+        &[
+            ",scales,out_dtype,",
+            ",block,bf16,",
+            ",tensor,f32,",
+            ",,f32,",
+        ],
+    );
+
+    let report = folder.tilefeed(&format!("{line} --json")).json();
+    let results = report["results"].as_array().unwrap().iter();
+    let facts =
+        |result: &Value| json!(["dtype", "scales", "out_dtype", "status"].map(|key| &result[key]));
+    assert_eq!(
+        results.map(facts).collect::<Value>(),
+        json!([
+            ["e4m3", "block", "bf16", "ok"],
+            ["i8", "tensor", "f32", "ok"],
+            ["f16", null, "f32", "ok"]
+        ])
     );
 }
 

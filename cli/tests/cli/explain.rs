@@ -42,6 +42,24 @@ fn the_json_names_the_device_the_plan_and_every_rejection() {
 }
 
 #[test]
+fn an_8_bit_problem_is_named_with_its_scales_and_meets_their_rule() {
+    let folder = Folder::new();
+    folder.write(
+        "tilefeed.toml",
+        "[[rule]]\nwhen = { dtype = 'fp8', scales = 'block' }\nstages = 3",
+    );
+    let line = "explain 4096x4096x4096 --device sim --dtype fp8";
+    let block = folder
+        .tilefeed(&format!("{line} --scales block --out-dtype f32"))
+        .ok();
+    assert_mentions(&block, &["e4m3 (block scales) to f32 rc", "source   rule"]);
+    assert_mentions(
+        &folder.tilefeed(line).ok(),
+        &["e4m3 (row scales) rc", "source   model"],
+    );
+}
+
+#[test]
 fn scales_need_a_type_that_has_them() {
     let folder = Folder::new();
     folder.write("rows.csv", "name,m,n,k,scales\nqkv,8,8,8,block");

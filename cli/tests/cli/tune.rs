@@ -54,6 +54,22 @@ fn the_winner_is_what_later_commands_choose_on_that_device_alone() {
 }
 
 #[test]
+fn times_are_kept_apart_for_each_scaling() {
+    let folder = folder_that_uses_the_times();
+    let format = "--device sim --dtype fp8 --scales";
+    let line =
+        format!("tune --best 2 --per-pair 0 -o times.toml --shape 32x32x256 {format} block --json");
+    assert_eq!(
+        folder.tilefeed(&line).json()["results"][0]["scales"],
+        "block"
+    );
+    for (scales, source) in [("block", "tuned"), ("row", "model")] {
+        let explained = folder.tilefeed(&format!("explain 32x32x256 {format} {scales} --json"));
+        assert_eq!(explained.json()["source"], source);
+    }
+}
+
+#[test]
 fn a_run_that_is_killed_keeps_the_problems_that_it_had_finished() {
     let folder = folder_that_uses_the_times();
     let line = format!("{TUNE} --shape 32x32x32 --shape 512x512x512");

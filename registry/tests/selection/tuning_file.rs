@@ -87,6 +87,21 @@ fn times_reach_only_problems_with_the_same_scales() {
 }
 
 #[test]
+fn version_1_times_of_int8_kernels_do_not_decide() {
+    let text = VERSION_1.replace(r#"["bf16", "bf16", "bf16"]"#, r#"["i8", "i8", "f32"]"#);
+    let text = text.replace("1 of 4096 elements are wrong", "no");
+    let (untuned, h100) = (Registry::new().unwrap(), device(Model::H100));
+    let registry = untuned.clone().tuned(load(&text).unwrap());
+    let problem = problem("1024x3072x768 i8 rc");
+    let explanation = registry.explain(&h100, &problem);
+    assert_eq!(
+        (explanation.plan.unwrap(), explanation.source),
+        (untuned.choose(&h100, &problem).unwrap(), Source::Model)
+    );
+    assert_says(explanation, &["do not decide", "tune again"]);
+}
+
+#[test]
 fn pins_rules_and_the_deny_list_outrank_times() {
     let time = |registry| {
         tuned_time(
