@@ -171,6 +171,11 @@ impl HostMatrix {
         &self.bytes
     }
 
+    /// The memory, without a copy.
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.bytes
+    }
+
     /// The element at `index`.
     pub fn get(&self, index: &[usize]) -> f64 {
         decode(

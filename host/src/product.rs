@@ -133,10 +133,20 @@ impl Line {
 /// The largest sum that whole instructions can come to, wherever in a run they start.
 fn swing(a: &[f64], b: &[f64]) -> f64 {
     let (mut sum, mut least, mut most) = (0f64, 0f64, 0f64);
-    for (a, b) in a.chunks(INSTRUCTION).zip(b.chunks(INSTRUCTION)) {
-        sum += block(a, b).0;
+    let mut add = |terms: f64| {
+        sum += terms;
         (least, most) = (least.min(sum), most.max(sum));
+    };
+    let [(a, a_rest), (b, b_rest)] = [a, b].map(<[f64]>::as_chunks::<INSTRUCTION>);
+    for (a, b) in a.iter().zip(b) {
+        // In two lanes, so that it vectorises with next to nothing to add across them.
+        let pairs = a.as_chunks::<2>().0.iter().zip(b.as_chunks::<2>().0);
+        let [even, odd] = pairs.fold([0.0; 2], |[even, odd], (a, b)| {
+            [even + a[0] * b[0], odd + a[1] * b[1]]
+        });
+        add(even + odd);
     }
+    add(a_rest.iter().zip(b_rest).map(|(a, b)| a * b).sum());
     most - least
 }
 

@@ -2,11 +2,12 @@
 
 use std::str::FromStr;
 
+use tilefeed::Problem;
 use tilefeed_sim::Model;
 
 use crate::Error;
 use crate::progress::note;
-use crate::target::{DeviceName, Target, Unavailable};
+use crate::target::{DeviceName, Kind, Target, Unavailable};
 
 /// The devices that `auto` tries, in order.
 const AUTO: [DeviceName; 3] = [
@@ -20,7 +21,7 @@ pub struct DeviceArgs {
     /// auto, cuda[:N], wgpu[:N] or sim[:h100|a100|rtx4090|webgpu]
     ///
     /// `auto` is the first of CUDA, wgpu and the simulated H100 that is present and can serve the
-    /// problem.
+    /// problem. A software driver has to have the problem's types as its own.
     #[arg(
         long,
         value_name = "DEVICE",
@@ -47,6 +48,25 @@ impl DeviceArgs {
     /// The device, unless it is left to `auto`.
     pub fn named(self) -> Option<DeviceName> {
         self.device.0
+    }
+
+    /// Declines, for `auto`, a software driver that would only emulate one of the problem's types.
+    /// The simulator runs a card's own kernel on them.
+    pub fn check_types(self, target: &Target, problem: &Problem) -> Result<(), Error> {
+        if self.named().is_some() || target.kind != Kind::SoftwareDriver {
+            return Ok(());
+        }
+        let addends = [&problem.c, &problem.bias].into_iter().flatten();
+        let mut views = [&problem.a, &problem.b, &problem.out]
+            .into_iter()
+            .chain(addends);
+        match views.find(|view| target.device.require(view.dtype).is_err()) {
+            Some(view) => Err(Error::Usage(format!(
+                "this software driver lacks {}; name it with --device to emulate that",
+                view.dtype
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// Opens the named device, or else the first on which `serve` succeeds, with what that gave.

@@ -43,10 +43,11 @@ pub fn run(args: Args) -> Result<(), Error> {
     let target = match args.device.named() {
         Some(name) => name.open()?,
         None => {
-            (args
-                .device
-                .open(|target| Ok(registry.choose(&target.device, &problem)?))?)
-            .0
+            let serve = |target: &Target| {
+                args.device.check_types(target, &problem)?;
+                Ok(registry.choose(&target.device, &problem)?)
+            };
+            args.device.open(serve)?.0
         }
     };
     let explanation = registry.explain(&target.device, &problem);

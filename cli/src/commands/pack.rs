@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use tilefeed::{DType, Geometry};
 
 use crate::args::float_dtype;
-use crate::files::{Destination, Element, Fault, StoredTensor};
+use crate::files::{Destination, Fault, StoredTensor};
 use crate::output::outln;
 use crate::{Error, limits, progress};
 
@@ -41,11 +41,9 @@ pub fn run(args: Args) -> Result<(), Error> {
     let weight = StoredTensor::open(&args.b)?;
     let destination = Destination::safetensors(&args.output)?;
     destination.spare(&weight)?;
-    let dtype = match (args.dtype, weight.element()) {
-        (Some(dtype), _) | (None, Element::Float(dtype)) => dtype,
-        (None, Element::I8) => DType::I8,
-        (None, element) => return Err(weight.error(Fault::Integers { element }).into()),
-    };
+    let element = weight.element();
+    let dtype = (args.dtype.or(element.dtype()))
+        .ok_or_else(|| weight.error(Fault::Integers { element }))?;
     let tile @ [n, k] = args
         .tile
         .unwrap_or([TILE_WIDTH, TILE_DEPTH / dtype.size() as usize]);

@@ -70,7 +70,14 @@ pub fn run(args: Args) -> Result<(), Error> {
             return Err(Error::Usage(why.into()));
         }
         let bench = Bench::new(&target.client, registry.clone());
-        workable_cases(target, &registry, &bench, &named, &args.problems)
+        workable_cases(
+            target,
+            &registry,
+            &bench,
+            &named,
+            &args.problems,
+            args.device,
+        )
     })?;
     let effort = Effort {
         best: args.best,

@@ -27,6 +27,11 @@ impl Element {
         }
     }
 
+    /// The type of a matrix that has such elements, if there is one.
+    pub fn dtype(self) -> Option<DType> {
+        DType::ALL.into_iter().find(|&dtype| self == dtype.into())
+    }
+
     /// The float type that loses least of it.
     pub fn float(self) -> DType {
         match self {
@@ -68,9 +73,9 @@ fn on_the_way_to(dtype: DType, integer: u64) -> f64 {
 
 impl From<DType> for Element {
     fn from(dtype: DType) -> Self {
-        match dtype {
-            DType::I8 => Self::I8,
-            float => Self::Float(float),
+        match dtype.is_integer() {
+            true => Self::Signed(dtype.size() as usize),
+            false => Self::Float(dtype),
         }
     }
 }

@@ -53,7 +53,7 @@ pub enum Fault {
     )]
     Pickled,
     #[error(
-        "its elements are raw bytes, as NumPy saves bfloat16; save it as float32, or in a .safetensors file"
+        "its elements are raw bytes, as NumPy saves bfloat16 and 8-bit floats; save it as float32, or in a .safetensors file"
     )]
     RawElements,
     #[error("its elements are {0}, which cannot be multiplied; save it as float32")]
@@ -87,8 +87,16 @@ pub enum Fault {
 
     #[error("it holds integers ({element}); pass --dtype {} to convert them{}", element.float(), if *element == Element::I8 { ", or --scale-a or --scale-b if they are quantized" } else { "" })]
     Integers { element: Element },
-    #[error("it is {element}, and only an i8 matrix takes a scale")]
+    #[error("it is {element}, and only an i8, e4m3 or e5m2 matrix takes a scale")]
     NotQuantized { element: Element },
+    #[error(
+        "it is {element}, and files are not converted to 8 bits; leave out --dtype, or save it as {dtype} with its scales"
+    )]
+    WouldQuantize { element: Element, dtype: DType },
+    #[error("these scales are {element}; save them as float32, of {wanted}")]
+    ScaleType { element: Element, wanted: String },
+    #[error("these scales are {shape:?}; they must be {wanted}")]
+    ScaleShape { shape: Vec<usize>, wanted: String },
     #[error("{loss}; pass --dtype {holder}, which holds it, or rescale the data")]
     OutOfRange { loss: Loss, holder: DType },
     #[error("{0}, which scales are; rescale them, and make up for it with --alpha and --dtype f64")]

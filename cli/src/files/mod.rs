@@ -93,12 +93,13 @@ impl StoredTensor {
         self.header.source
     }
 
-    /// Whether `scales` have to be transposed to lie as this tensor does.
-    pub fn needs_transposed(&self, scales: &Self) -> Result<bool, Error> {
+    /// Whether `scales`, one for each `block` of it, have to be transposed to lie as this tensor does.
+    pub fn needs_transposed(&self, scales: &Self, block: [usize; 2]) -> Result<bool, Error> {
         let Header {
             geometry, source, ..
         } = &self.header;
-        (source.transposes(geometry, &scales.header.geometry)).map_err(|fault| scales.error(fault))
+        (source.transposes(geometry, &scales.header.geometry, block))
+            .map_err(|fault| scales.error(fault))
     }
 
     /// Reads the elements, and converts them to the type of `geometry`: a view of the tensor's own.
@@ -114,6 +115,20 @@ impl StoredTensor {
             Ok(HostMatrix::new(geometry, bytes)?)
         };
         load().map_err(|fault| self.error(fault))
+    }
+
+    /// Rounds dense numbers that were made of this tensor to `dtype`, as [`load`](Self::load) would.
+    pub fn converted(&self, numbers: HostMatrix, dtype: DType) -> Result<HostMatrix, Error> {
+        let convert = || {
+            let geometry = Geometry {
+                dtype,
+                ..numbers.geometry().clone()
+            };
+            let element = numbers.geometry().dtype.into();
+            let bytes = convert::convert(numbers.into_bytes(), element, false, dtype)?;
+            Ok(HostMatrix::new(geometry, bytes)?)
+        };
+        convert().map_err(|fault| self.error(fault))
     }
 
     pub fn error(&self, fault: Fault) -> Error {

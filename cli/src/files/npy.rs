@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use npyz::{Order, WriteOptions, WriterBuilder};
 use py_literal::Value;
+use tilefeed::host::decode;
 use tilefeed::{DType, Geometry};
 
 use super::{Element, Fault, Header, Input, Source};
@@ -111,18 +112,18 @@ fn element(descr: &str) -> Result<Element, Fault> {
             "u1" | "B" | "uint8" => Element::Unsigned(1),
             "b1" | "?" | "bool" => Element::Bool,
             other if other.starts_with('O') => return Err(Fault::Pickled),
-            other if other.starts_with('V') => return Err(Fault::RawElements),
+            other if other.starts_with('V') || other == "f1" => return Err(Fault::RawElements),
             other if other.starts_with('c') => return Err(Fault::NotReal("complex".into())),
             _ => return Err(Fault::NotReal(format!("{descr:?}"))),
         },
     )
 }
 
-/// The type that `dtype` is saved as. NumPy has no bf16, and f32 holds it exactly.
+/// The type that `dtype` is saved as. NumPy has neither bf16 nor fp8, and f32 holds them exactly.
 pub fn saved_as(dtype: DType) -> DType {
     match dtype {
-        DType::BF16 => DType::F32,
-        other => other,
+        DType::F64 | DType::F16 => dtype,
+        _ => DType::F32,
     }
 }
 
@@ -137,9 +138,9 @@ pub fn write(file: &mut dyn Write, dtype: DType, shape: &[usize], bytes: &[u8]) 
         .shape(&Vec::from_iter(shape.iter().map(|&extent| extent as u64)))
         .writer(&mut *file)
         .write_header_only()?;
-    match dtype {
-        DType::BF16 => (bytes.as_chunks().0.iter())
-            .try_for_each(|&[low, high]| file.write_all(&[0, 0, low, high])),
-        _ => file.write_all(bytes),
+    if saved_as(dtype) == dtype {
+        return file.write_all(bytes);
     }
+    (bytes.chunks_exact(dtype.size() as usize))
+        .try_for_each(|element| file.write_all(&(decode(dtype, element) as f32).to_le_bytes()))
 }

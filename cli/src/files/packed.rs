@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use tilefeed::{DType, Geometry};
+use tilefeed::Geometry;
 
 use super::Fault;
 
@@ -42,13 +42,21 @@ impl Source {
 
     /// Whether `scales` lie across `weight`. Those of a transposed weight may have been made for the
     /// source or for the packed file, and only a square weight leaves a doubt which.
-    pub(super) fn transposes(self, weight: &Geometry, scales: &Geometry) -> Result<bool, Fault> {
+    pub(super) fn transposes(
+        self,
+        weight: &Geometry,
+        scales: &Geometry,
+        block: [usize; 2],
+    ) -> Result<bool, Fault> {
         let (Some(&[k, n]), Some(&[rows, columns])) =
             (weight.shape.last_chunk(), scales.shape.last_chunk())
         else {
             return Ok(false);
         };
-        let fits = |rows, columns| [1, k].contains(&rows) && [1, n].contains(&columns);
+        let fits = |rows, columns| match block {
+            [1, 1] => [1, k].contains(&rows) && [1, n].contains(&columns),
+            _ => [rows, columns] == [k.div_ceil(block[0]), n.div_ceil(block[1])],
+        };
         if self == Self::Upright || [rows, columns] == [1, 1] || !fits(columns, rows) {
             return Ok(false);
         } else if !fits(rows, columns) {
@@ -77,7 +85,7 @@ pub fn describe(
     source: Source,
 ) -> Option<(Geometry, BTreeMap<&'static str, String>)> {
     let [k, n] = weight.tiles?.shape;
-    let has_source = weight.dtype == DType::I8 && source != Source::Unknown;
+    let has_source = weight.dtype.is_quantized() && source != Source::Unknown;
     let mut notes = BTreeMap::from([
         (VERSION_KEY, VERSIONS[usize::from(has_source)].into()),
         (TILE_KEY, format!("{:?}", [n, k])),

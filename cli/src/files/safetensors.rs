@@ -13,11 +13,13 @@ use super::{Element, Fault, Header, Input, Source, names, packed};
 /// Bytes that hold the header's length.
 const PREFIX: usize = 8;
 
-const ELEMENTS: [(Dtype, Element); 13] = [
+const ELEMENTS: [(Dtype, Element); 15] = [
     (Dtype::F64, Element::Float(DType::F64)),
     (Dtype::F32, Element::Float(DType::F32)),
     (Dtype::F16, Element::Float(DType::F16)),
     (Dtype::BF16, Element::Float(DType::BF16)),
+    (Dtype::F8_E4M3, Element::Float(DType::E4M3)),
+    (Dtype::F8_E5M2, Element::Float(DType::E5M2)),
     (Dtype::I8, Element::Signed(1)),
     (Dtype::I16, Element::Signed(2)),
     (Dtype::I32, Element::Signed(4)),

@@ -74,7 +74,8 @@ impl Array {
         Self::integers(&shape, 0).map(dot)
     }
 
-    /// The elements as NumPy's type `descr`, such as `<f4`; `<V2` is bf16.
+    /// The elements as NumPy's type `descr`, such as `<f4`; `<V2` is bf16. `|e4` and `|e5` are the two
+    /// kinds of fp8, for values that they hold exactly.
     pub fn bytes(&self, descr: &str) -> Vec<u8> {
         let element = |&value: &f64| {
             let mut bytes = match &descr[1..] {
@@ -82,6 +83,12 @@ impl Array {
                 "f4" => (value as f32).to_le_bytes().to_vec(),
                 "f2" => f16::from_f64(value).to_le_bytes().to_vec(),
                 "V2" => bf16::from_f64(value).to_le_bytes().to_vec(),
+                // e4m3's exponent has a bias of 7, which is 8 less than f16's.
+                "e4" => {
+                    let bits = f16::from_f64(value / 256.0).to_bits();
+                    vec![(bits >> 8 & 0x80 | bits >> 7 & 0x7F) as u8]
+                }
+                "e5" => vec![f16::from_f64(value).to_le_bytes()[1]],
                 integer => (value as i64).to_le_bytes()[..integer[1..].parse().unwrap()].to_vec(),
             };
             if descr.starts_with('>') {
@@ -183,6 +190,8 @@ pub fn safetensors(tensors: &[(&str, &str, &Array)]) -> Vec<u8> {
             "F32" => "<f4",
             "F16" => "<f2",
             "BF16" => "<V2",
+            "F8_E4M3" => "|e4",
+            "F8_E5M2" => "|e5",
             _ => "|i1",
         }));
         let info =

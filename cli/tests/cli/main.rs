@@ -5,6 +5,7 @@ mod bench;
 mod conversion;
 #[cfg(all(feature = "cuda", target_os = "linux"))]
 mod cuda;
+mod eight_bits;
 mod explain;
 mod inspect;
 mod limits;

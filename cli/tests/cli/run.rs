@@ -283,8 +283,8 @@ fn auto_finds_a_device_that_serves_the_pins_and_a_named_device_never_falls_back(
         .tilefeed(&format!("{line} --dtype f64"))
         .refused(&["no device", "sim:h100", "f64"]);
     folder
-        .tilefeed("run --shape 8x8x8 --dtype bf16 --device sim:webgpu")
-        .refused(&["bf16"]);
+        .tilefeed("run --shape 8x8x8 --dtype f64 --device sim:webgpu")
+        .refused(&["f64"]);
 }
 
 #[test]

@@ -17,7 +17,7 @@ fn model() -> (Folder, Array, Array) {
         ("model.embed.weight", "BF16", &a),
         ("model.mlp.weight", "BF16", &b),
         ("kernel:0", "F16", &b),
-        ("tiny", "F8_E4M3", &b),
+        ("tiny", "F8_E8M0", &b),
     ];
     folder.write("m.safetensors", safetensors(&tensors));
     (folder, a, b)
@@ -64,7 +64,7 @@ fn a_missing_or_wrong_name_is_answered_with_names() {
     run("m.safetensors").refused(&["4 tensors", "model.embed.weight"]);
     run("m.safetensors:model.mpl.weight").refused(&["names are \"model.mlp.weight\""]);
     run("m.safetensors:embed").refused(&["names are \"model.embed.weight\""]);
-    run("m.safetensors:tiny").refused(&["F8_E4M3"]);
+    run("m.safetensors:tiny").refused(&["F8_E8M0"]);
 }
 
 #[test]

@@ -72,7 +72,7 @@ fn a_wrong_option_is_named_with_what_would_do() {
         ("--device H100", ["sim:h100", "cuda[:N]"]),
         ("--device tpu", ["tpu", "cuda[:N]"]),
         ("--strategy tma", ["`tma`", "tma_partial"]),
-        ("--dtype i8", ["i8", "bf16"]),
+        ("--dtype i4", ["i4", "bf16"]),
         ("--tile 64x64", ["64x64", "MxNxK"]),
         ("--device sim --stages 0", ["no plan", "stages"]),
         ("a.npy b.npy", ["--shape", "cannot be used"]),

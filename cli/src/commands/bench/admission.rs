@@ -4,7 +4,7 @@ use tilefeed::measure::Workload;
 use tilefeed::{DType, Registry};
 use tilefeed_benches::{Bench, Case};
 
-use crate::args::{PROCESS_BYTES, ShapeArgs};
+use crate::args::{DeviceArgs, PROCESS_BYTES, ShapeArgs};
 use crate::target::{Kind, Target};
 use crate::{Error, limits};
 
@@ -15,9 +15,13 @@ pub fn workable_cases(
     bench: &Bench,
     named: &[Case],
     problems: &ShapeArgs,
+    device: DeviceArgs,
 ) -> Result<(Vec<Case>, DType), Error> {
     let (cases, dtype) = problems.completed(named, bench);
-    let admit = |case| admit(target, registry, case, dtype);
+    let admit = |case: &Case| {
+        device.check_types(target, &case.matmul(dtype).problem()?)?;
+        admit(target, registry, case, dtype)
+    };
     if !cases.iter().any(|case| admit(case).is_ok()) {
         admit(&cases[0])?;
     }

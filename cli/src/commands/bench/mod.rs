@@ -97,6 +97,7 @@ pub(super) fn measure(options: Options, enter: impl Fn(Bench) -> Bench) -> Resul
             &bench_on(target),
             &named,
             &options.problems,
+            options.device,
         )
     })?;
 

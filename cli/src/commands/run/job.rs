@@ -1,50 +1,36 @@
 //! From `run`'s options to a product: each tensor's type and shape, and where its data comes from.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use tilefeed::host::HostMatrix;
-use tilefeed::{DType, Geometry, Matmul, TensorError, product_shape};
+use tilefeed::host::{HostMatrix, dequantized};
+use tilefeed::{DType, Geometry, Matmul, Side, TensorError, product_shape};
 
-use super::Args;
-use crate::args::DEFAULT_DTYPE;
-use crate::files::{self, Element, Fault, StoredTensor};
+use super::operands::Operands;
+use super::tensor::{Data, Tensor};
+use super::{Args, scales};
+use crate::files::{self, StoredTensor};
 use crate::{Error, limits};
 
 /// A product whose data has not been read yet.
 pub struct Job {
     matmul: Matmul<Tensor>,
+    /// The operands that the host multiplies by their scales, each with what it then is.
+    dequantized: Vec<(Side, Geometry)>,
     /// The output's shape, less the dimensions that were added to vectors.
     result_shape: Vec<usize>,
 }
 
-struct Tensor {
-    geometry: Geometry,
-    data: Data,
-}
-
-enum Data {
-    File(Box<StoredTensor>),
-    Random {
-        seed: u64,
-    },
-    /// NaN, so that an element which the kernel misses cannot pass for a result.
-    Poison,
-}
-
 impl Job {
     pub fn new(args: &Args) -> Result<Self, Error> {
-        let (dtype, mut a, mut b) = operands(args)?;
+        let Operands {
+            values: [mut a, mut b],
+            scales: [random_a, random_b],
+            result: dtype,
+        } = Operands::new(args)?;
 
-        let scale_a = scale(args.scale_a.as_deref(), &a, args.transpose_a)?;
-        let scale_b = scale(args.scale_b.as_deref(), &b, args.transpose_b)?;
-
-        // As in numpy.matmul, a vector is a row on the left and a column on the right.
         let [is_row, is_column] = [&a, &b].map(|tensor| tensor.geometry.shape.len() == 1);
-        if is_row {
-            a.geometry = as_row(&a.geometry);
-        }
-        if is_column {
-            b.geometry = as_row(&b.geometry).transposed();
+        for (side, operand) in [(Side::A, &mut a), (Side::B, &mut b)] {
+            vector_as_matrix(&mut operand.geometry, side);
         }
         let shape = product_shape(&a.geometry.shape, &b.geometry.shape).map_err(|error| {
             misfit(error, [&a.geometry, &b.geometry], [is_row, is_column], args)
@@ -80,22 +66,53 @@ impl Job {
             Ok(tensor)
         };
         let out = Tensor {
-            geometry: Geometry::row_major(&shape, args.out_dtype.unwrap_or(dtype)),
+            geometry: Geometry::row_major(&shape, args.format.out_dtype.unwrap_or(dtype)),
             data: Data::Poison,
         };
         let mut matmul = Matmul::new(a, b, out).alpha(args.alpha);
         matmul.beta = args.beta.unwrap_or(0.0);
         matmul.c = args.c.as_ref().map(addend).transpose()?;
         matmul.bias = args.bias.as_ref().map(addend).transpose()?;
-        (matmul.scale_a, matmul.scale_b) = (scale_a, scale_b);
+
+        let scales = |side, path: &Option<PathBuf>, operand, is_vector, random: Option<Tensor>| {
+            let block = scales::block(side, args.format.scales);
+            let read = path
+                .as_ref()
+                .map(|path| scales::open(path, operand, side, block));
+            let Some(mut scales) = read.transpose()?.or(random) else {
+                return Ok::<_, Error>((None, [1, 1]));
+            };
+            if is_vector && block != [1, 1] {
+                vector_as_matrix(&mut scales.geometry, side);
+            }
+            Ok((Some(scales), block))
+        };
+        (matmul.scale_a, matmul.block_a) =
+            scales(Side::A, &args.scale_a, &matmul.a, is_row, random_a)?;
+        (matmul.scale_b, matmul.block_b) =
+            scales(Side::B, &args.scale_b, &matmul.b, is_column, random_b)?;
+        if args.format.scales.is_some() && matmul.scale_a.is_none() && matmul.scale_b.is_none() {
+            if args.shape.is_some() {
+                args.format.check_scales(dtype)?;
+            }
+            let why =
+                "--scales describes the files of --scale-a and --scale-b, and there is neither";
+            return Err(Error::Usage(why.into()));
+        }
+        check(&matmul)?;
         Ok(Self {
+            dequantized: to_dequantize(&matmul, args.format.dtype),
             matmul,
             result_shape,
         })
     }
 
     pub fn geometry(&self) -> Matmul<Geometry> {
-        self.matmul.map(|tensor| tensor.geometry.clone())
+        let mut matmul = self.matmul.map(|tensor| tensor.geometry.clone());
+        for (side, geometry) in &self.dequantized {
+            replace(&mut matmul, *side, geometry.clone());
+        }
+        matmul
     }
 
     pub fn result_shape(&self) -> &[usize] {
@@ -104,11 +121,7 @@ impl Job {
 
     pub fn files(&self) -> impl Iterator<Item = &StoredTensor> {
         let mut files = Vec::new();
-        self.matmul.map(|tensor| {
-            if let Data::File(file) = &tensor.data {
-                files.push(&**file);
-            }
-        });
+        (self.matmul).map(|tensor| files.extend(tensor.source().map(|(file, _)| file)));
         files.into_iter()
     }
 
@@ -116,113 +129,99 @@ impl Job {
     pub fn loading_bytes(&self) -> u64 {
         let mut bytes = self.files().map(StoredTensor::bytes).max().unwrap_or(0);
         (self.matmul).map(|tensor| bytes = bytes.saturating_add(limits::bytes(&tensor.geometry)));
-        bytes
+        // Those that are dequantized pass through f64.
+        let widened = |(_, it): &(Side, Geometry)| (it.span() as u64).saturating_mul(16);
+        self.dequantized
+            .iter()
+            .map(widened)
+            .fold(bytes, u64::saturating_add)
     }
 
     pub fn load(&self) -> Result<Matmul<HostMatrix>, Error> {
         let each = self.matmul.map(Tensor::load);
         let mut loaded = Matmul::new(each.a?, each.b?, each.out?).alpha(each.alpha);
-        loaded.beta = each.beta;
+        (loaded.beta, loaded.block_a, loaded.block_b) = (each.beta, each.block_a, each.block_b);
         loaded.c = each.c.transpose()?;
         loaded.bias = each.bias.transpose()?;
         loaded.scale_a = each.scale_a.transpose().map_err(files::Error::of_scales)?;
         loaded.scale_b = each.scale_b.transpose().map_err(files::Error::of_scales)?;
+        for (side, geometry) in &self.dequantized {
+            let exact = Geometry {
+                dtype: DType::F64,
+                ..geometry.clone()
+            };
+            let exact = dequantized(&loaded.map(|it| it), *side, exact);
+            let operand = [&self.matmul.a, &self.matmul.b][*side as usize];
+            let (file, _) = operand
+                .source()
+                .expect("random operands are never converted");
+            replace(&mut loaded, *side, file.converted(exact, geometry.dtype)?);
+        }
         Ok(loaded)
     }
 }
 
-impl Tensor {
-    fn file(file: StoredTensor, dtype: DType, transposed: bool) -> Self {
-        let geometry = file.geometry(dtype);
-        Self {
-            geometry: if transposed {
-                geometry.transposed()
-            } else {
-                geometry
-            },
-            data: Data::File(file.into()),
-        }
-    }
-
-    fn load(&self) -> Result<HostMatrix, files::Error> {
-        let geometry = self.geometry.clone();
-        Ok(match &self.data {
-            Data::File(file) => file.load(geometry)?,
-            Data::Random { seed } => HostMatrix::random(geometry, *seed),
-            Data::Poison => HostMatrix::poisoned(geometry, 0),
-        })
-    }
-}
-
-/// The type to multiply in, A and B. An operand that has a scale stays i8.
-fn operands(args: &Args) -> Result<(DType, Tensor, Tensor), Error> {
-    let is_scaled = [args.scale_a.is_some(), args.scale_b.is_some()];
-    let stored = |dtype| is_scaled.map(|is_scaled| if is_scaled { DType::I8 } else { dtype });
-    if let Some(shape) = args.shape {
-        let dtype = args.dtype.unwrap_or(DEFAULT_DTYPE);
-        let dense = shape.matmul(args.layout.unwrap_or_default(), dtype);
-        let random = |geometry, dtype, seed| Tensor {
-            geometry: Geometry { dtype, ..geometry },
-            data: Data::Random { seed },
+/// As in numpy.matmul, a vector is a row on the left and a column on the right.
+fn vector_as_matrix(geometry: &mut Geometry, side: Side) {
+    if let [length] = geometry.shape[..] {
+        let row = Geometry::row_major(&[1, length], geometry.dtype);
+        *geometry = if side == Side::A {
+            row
+        } else {
+            row.transposed()
         };
-        let [a, b] = stored(dtype);
-        return Ok((dtype, random(dense.a, a, 1), random(dense.b, b, 2)));
     }
-
-    // Without a shape, clap has demanded both.
-    let open =
-        |path: &Option<PathBuf>| StoredTensor::open(path.as_deref().unwrap_or(Path::new("")));
-    let (a, b) = (open(&args.a)?, open(&args.b)?);
-    let mut floats = Vec::new();
-    for (file, is_scaled) in [&a, &b].into_iter().zip(is_scaled) {
-        match (file.element(), is_scaled) {
-            (Element::I8, true) => {}
-            (element, true) => return Err(file.error(Fault::NotQuantized { element }).into()),
-            (Element::Float(dtype), false) => floats.push(dtype),
-            (_, false) if args.dtype.is_some() => {}
-            (element, false) => return Err(file.error(Fault::Integers { element }).into()),
-        }
-    }
-    let dtype = match (args.dtype, &floats[..]) {
-        (Some(dtype), _) => dtype,
-        (None, &[a, b]) if a != b => {
-            let wider = if floats.contains(&DType::F64) {
-                DType::F64
-            } else {
-                DType::F32
-            };
-            return Err(Error::Usage(format!(
-                "A is {a} and B is {b}; say which type to multiply in, such as --dtype {wider}, which holds both"
-            )));
-        }
-        (None, &[dtype, ..]) => dtype,
-        (None, []) => DType::F32,
-    };
-    let [a_dtype, b_dtype] = stored(dtype);
-    Ok((
-        dtype,
-        Tensor::file(a, a_dtype, args.transpose_a),
-        Tensor::file(b, b_dtype, args.transpose_b),
-    ))
 }
 
-/// An operand's scales. They lie as the operand's file does, and turn with it.
-fn scale(path: Option<&Path>, operand: &Tensor, transposed: bool) -> Result<Option<Tensor>, Error> {
-    let Some(path) = path else { return Ok(None) };
-    let scales = StoredTensor::open(path)?;
-    let was_transposed = match &operand.data {
-        Data::File(operand) => operand.needs_transposed(&scales)?,
-        _ => false,
+/// Checks the shapes and types, and speaks of scales as their file holds them.
+fn check(matmul: &Matmul<Tensor>) -> Result<(), Error> {
+    let Err(error) = matmul.map(|tensor| tensor.geometry.clone()).problem() else {
+        return Ok(());
     };
-    Ok(Some(Tensor::file(
-        scales,
-        DType::F32,
-        transposed != was_transposed,
-    )))
+    let of_file = || {
+        let TensorError::ScaleShape { side, block, .. } = error else {
+            return None;
+        };
+        let (operand, scales) = with_scales(matmul, side);
+        scales::misfit(scales?, operand, side, block)
+    };
+    Err(of_file().map_or_else(|| error.into(), Error::from))
 }
 
-fn as_row(vector: &Geometry) -> Geometry {
-    Geometry::row_major(&[1, vector.shape[0]], vector.dtype)
+fn with_scales<T>(matmul: &Matmul<T>, side: Side) -> (&T, Option<&T>) {
+    match side {
+        Side::A => (&matmul.a, matmul.scale_a.as_ref()),
+        Side::B => (&matmul.b, matmul.scale_b.as_ref()),
+    }
+}
+
+/// Beside a wider operand, the kernel widens fp8 exactly. Where both have scales and so have kept
+/// their 8 bits, a wider `--dtype` is met by applying the scales first.
+fn to_dequantize(matmul: &Matmul<Tensor>, asked: Option<DType>) -> Vec<(Side, Geometry)> {
+    let widened = |side| {
+        let dtype = asked.filter(|dtype| !dtype.is_quantized())?;
+        matmul.scale_a.as_ref().and(matmul.scale_b.as_ref())?;
+        let (operand, scales) = with_scales(matmul, side);
+        let (own, out) = (&operand.geometry, &matmul.out.geometry.shape);
+        let (mut batch, &[rows, columns]) = own.shape.split_last_chunk()?;
+        if scales?.geometry.shape.len() > 2 {
+            batch = &out[..out.len() - 2];
+        }
+        let dense = |matrix: [usize; 2]| Geometry::row_major(&[batch, &matrix].concat(), dtype);
+        (!own.dtype.is_integer()).then(|| match side {
+            Side::A => (side, dense([rows, columns])),
+            Side::B => (side, dense([columns, rows]).transposed()),
+        })
+    };
+    Side::BOTH.into_iter().filter_map(widened).collect()
+}
+
+/// Puts an operand that needs no scales in the place of one that has them.
+fn replace<T>(matmul: &mut Matmul<T>, side: Side, operand: T) {
+    match side {
+        Side::A => (matmul.a, matmul.scale_a, matmul.block_a) = (operand, None, [1, 1]),
+        Side::B => (matmul.b, matmul.scale_b, matmul.block_b) = (operand, None, [1, 1]),
+    }
 }
 
 /// Adds to a mismatch of shapes which transposition, given or left out, would put it right.

@@ -1,7 +1,10 @@
 //! `tilefeed run`.
 
 mod job;
+mod operands;
 mod report;
+mod scales;
+mod tensor;
 mod verify;
 
 use std::path::PathBuf;
@@ -10,7 +13,7 @@ use std::time::{Duration, Instant};
 use tilefeed::host::{DeviceMatrix, HostMatrix, Tolerance};
 use tilefeed::{DType, Layout, Matmul, Plan, Registry, Shape};
 
-use crate::args::{DeviceArgs, SelectionArgs, float_dtype};
+use crate::args::{DeviceArgs, FormatArgs, SelectionArgs};
 use crate::files::Destination;
 use crate::target::Target;
 use crate::{Error, limits, progress};
@@ -18,8 +21,10 @@ use job::Job;
 use report::Report;
 use verify::Verification;
 
-/// The least number that f16 holds with all its digits.
-const LEAST_NORMAL_F16: f64 = 1.0 / 16384.0;
+const DTYPE_HELP: &str = "Convert A and B to f64, f32, f16 or bf16; with --shape, also e4m3 (or fp8), \
+    e5m2 or i8 [default: the files' types; bf16 with --shape]";
+const SCALES_HELP: &str = "The scales of 8-bit operands: tensor, row or block (1x128 for A, 128x128 \
+    for B) [default: as the files' shapes say; row with --shape]";
 
 /// Multiply two matrices: alpha * A B + beta * C + bias
 ///
@@ -28,7 +33,10 @@ const LEAST_NORMAL_F16: f64 = 1.0 / 16384.0;
 #[command(after_help = "Examples:
   tilefeed run a.npy b.npy -o c.npy --verify
   tilefeed run x.npy model.safetensors:transformer.wte.weight --transpose-b --dtype bf16 -o logits.npy
-  tilefeed run --shape 1024x1024x1024 --dtype bf16 --verify")]
+  tilefeed run --shape 1024x1024x1024 --dtype bf16 --verify
+  tilefeed run --shape 1024x1024x1024 --dtype fp8 --scales block --verify")]
+#[command(mut_arg("dtype", |arg| arg.help(DTYPE_HELP)))]
+#[command(mut_arg("scales", |arg| arg.help(SCALES_HELP)))]
 pub struct Args {
     /// The left matrix, M rows by K columns
     #[arg(required_unless_present = "shape")]
@@ -51,12 +59,8 @@ pub struct Args {
     /// B is stored N by K, as a linear layer's weight is
     #[arg(long)]
     transpose_b: bool,
-    /// Convert A and B to f64, f32, f16 or bf16 [default: the files' type; bf16 with --shape]
-    #[arg(long, value_name = "T", value_parser = float_dtype)]
-    dtype: Option<DType>,
-    /// The result's type, such as f32 from 16-bit operands [default: the operands' type]
-    #[arg(long, value_name = "T", value_parser = float_dtype)]
-    out_dtype: Option<DType>,
+    #[command(flatten)]
+    format: FormatArgs,
     /// The factor of the product
     #[arg(long, value_name = "X", default_value_t = 1.0, allow_hyphen_values = true, value_parser = finite)]
     alpha: f64,
@@ -69,10 +73,10 @@ pub struct Args {
     /// A vector to add to each row, or anything else that broadcasts to the result
     #[arg(long, value_name = "FILE")]
     bias: Option<PathBuf>,
-    /// A is int8, and these are its scales: one, or one for each of the M rows
+    /// The scales of an int8 or fp8 A: one, one for each of the M rows, or see --scales
     #[arg(long, value_name = "FILE")]
     scale_a: Option<PathBuf>,
-    /// B is int8, and these are its scales: one, or one for each of the N columns
+    /// The scales of an int8 or fp8 B: one, one for each of the N columns, or see --scales
     #[arg(long, value_name = "FILE")]
     scale_b: Option<PathBuf>,
     /// Check every element against an f64 reference, and the plan on exact integers if need be
@@ -98,6 +102,7 @@ pub fn run(args: Args) -> Result<(), Error> {
     let geometry = job.geometry();
     let problem = geometry.problem()?;
     let (target, plan) = args.device.open(|target| {
+        args.device.check_types(target, &problem)?;
         let plan = registry.choose(&target.device, &problem)?;
         limits::check_product(target, &geometry, &problem, &plan, args.verify)?;
         limits::check_host(job.loading_bytes())?;
@@ -167,28 +172,33 @@ fn multiply(
     Ok(start.elapsed())
 }
 
-/// A sum that its type cannot hold becomes infinite or zero by rights, so it verifies.
+/// A sum that its type cannot hold becomes infinite, the largest fp8 or zero by rights, so it verifies.
 fn warn_of_range(out: &HostMatrix, multiplied: DType) {
-    let (mut count, mut largest) = (0, 0f64);
+    let dtype = out.geometry().dtype;
+    let (end, least_normal) = (dtype.largest(), 2f64.powi(dtype.least_exponent()));
+    let (mut count, mut at_end, mut largest) = (0, 0, 0f64);
     out.for_each(|value| {
         count += usize::from(!value.is_finite());
+        at_end += usize::from(value.abs() == end);
         largest = largest.max(value.abs());
     });
-    let advice = match (out.geometry().dtype, multiplied) {
+    let advice = match (dtype, multiplied) {
         (DType::F16, _) => "; f16 ends at 65504, so try --out-dtype f32",
         (_, DType::F16) => "; if an operand passes 65504, where f16 ends, try --dtype bf16",
         _ => "",
     };
+    let is_short_of_range = dtype.least_exponent() > DType::F32.least_exponent();
     if count > 0 {
         progress::note(format_args!(
             "{count} elements of the result are infinite or NaN{advice}"
         ));
-    } else if out.geometry().dtype == DType::F16
-        && out.geometry().span() > 0
-        && largest < LEAST_NORMAL_F16
-    {
+    } else if dtype.is_quantized() && at_end > 0 {
         progress::note(format_args!(
-            "the whole result is under {LEAST_NORMAL_F16:.1e}, where f16 underflows; try --out-dtype f32"
+            "{at_end} elements of the result are at {end}, where {dtype} saturates; scale it by --alpha, or try --out-dtype bf16"
+        ));
+    } else if is_short_of_range && out.geometry().span() > 0 && largest < least_normal {
+        progress::note(format_args!(
+            "the whole result is under {least_normal:.1e}, where {dtype} underflows; try --out-dtype f32"
         ));
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::{Value, json};
-use tilefeed::{DType, Plan, Problem, Shape};
+use tilefeed::{DType, Plan, Problem, Scaling, Shape};
 
 use super::Verification;
 use crate::Error;
@@ -34,7 +34,12 @@ impl Report<'_> {
             ..
         } = self;
         outln!("device   {target}")?;
-        outln!("problem  {} {}", Shape::of(problem), problem.dtype)?;
+        let types = match [problem.a.dtype, problem.b.dtype] {
+            [a, b] if a == b => a.to_string(),
+            [a, b] => format!("{a} by {b}"),
+        };
+        let scales = Scaling::of(problem).map_or(String::new(), |it| format!(", {it} scales"));
+        outln!("problem  {} {types}{scales}", Shape::of(problem))?;
         outln!("plan     {plan}")?;
         outln!("time     {time:.2?}, compiling the kernel and reading back included")?;
         if let Some(verification) = self.verification {
@@ -62,6 +67,7 @@ impl Report<'_> {
             target: &'a Target,
             problem: Shape,
             dtype: DType,
+            scales: Option<Scaling>,
             plan: Plan,
             time_s: f64,
             verify: Option<Value>,
@@ -86,6 +92,7 @@ impl Report<'_> {
             target: self.target,
             problem: Shape::of(self.problem),
             dtype: self.problem.dtype,
+            scales: Scaling::of(self.problem),
             plan: self.plan,
             time_s: self.time.as_secs_f64(),
             verify,
