@@ -96,6 +96,7 @@ pub mod __private {
     pub use {inventory, linkme};
 
     pub use crate::loading::StrategyEntry;
+    pub use crate::plan::options;
     pub use crate::role::{ROLE_RULES, RoleEntry};
 }
 

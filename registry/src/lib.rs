@@ -25,7 +25,7 @@ use std::sync::LazyLock;
 use cubecl::prelude::Client;
 
 pub use candidates::Candidate;
-pub use config::Config;
+pub use config::{BadPins, Config};
 // For the program that fits them.
 #[doc(hidden)]
 pub use cost::Constants;

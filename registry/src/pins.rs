@@ -2,14 +2,29 @@
 
 use std::fmt;
 
-use tilefeed_core::{Engine, Flow, Plan, ReaderMode, StrategyPair, Swizzle, Tile};
+use tilefeed_core::__private::options::*;
+use tilefeed_core::{Engine, Plan, StrategyPair, Tile, plan_options};
 
-/// Writes the struct and what goes over its fields from one list, so that none can be left out.
 macro_rules! pins {
-    ($($field:ident: $type:ty,)*) => {
+    ($(
+        $(#[$doc:meta])*
+        $option:ident: $type:tt = $default:expr, $(within $least:literal..=$most:tt,)? told $words:expr;
+    )*) => {
+        pins! {
+            @all
+            strategy: StrategyPair,
+            role: &'static str,
+            engine: Engine,
+            tile: Tile,
+            stages: u32,
+            $($option: $type,)*
+        }
+    };
+    (@all $($field:ident: $type:ty,)*) => {
         /// Parts of a plan that are fixed. The rest are chosen; a pin that cannot run is an error.
         ///
-        /// [`named`](crate::named) turns names that were typed into values for it.
+        /// [`named`](crate::named) turns names that were typed into values for it. It also parses from
+        /// the keys of a config rule, as it displays: `stages = 4, engine = "wgmma"`.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
         pub struct Pins {$(
             #[doc = concat!("Fixes [`Plan::", stringify!($field), "`].")]
@@ -49,20 +64,7 @@ macro_rules! pins {
     };
 }
 
-pins! {
-    strategy: StrategyPair,
-    role: &'static str,
-    engine: Engine,
-    tile: Tile,
-    stages: u32,
-    flow: [Flow; 2],
-    swizzle: Swizzle,
-    split_k: u32,
-    cluster: u32,
-    bulk_store: bool,
-    reader_mode: ReaderMode,
-    rebuild_jobs: bool,
-}
+plan_options!(pins);
 
 impl Pins {
     /// Whether nothing is fixed.

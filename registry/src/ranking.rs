@@ -94,7 +94,7 @@ impl Ranking<'_> {
                 plugins, device, ..
             },
         ) = (self.tuned?, &self.space);
-        let (timed, now) = (entry.kernels, Kernels::of(device));
+        let (timed, now) = (entry.kernels.clone(), Kernels::of(device));
         if timed != now {
             return Some(Lapse::Kernels { timed, now });
         }

@@ -117,7 +117,7 @@ impl Registry {
                 .bars(&class, self.plugins())
                 .map(|bar| bar.0)
                 .collect();
-            ranking.tuned = tuning.nearest(&class, Shape::of(problem), Kernels::of(device));
+            ranking.tuned = tuning.nearest(&class, Shape::of(problem), &Kernels::of(device));
         }
         ranking
     }

@@ -34,6 +34,9 @@ pub struct SelectionArgs {
     /// Pin the number of parts that K is cut into
     #[arg(long, value_name = "N")]
     split_k: Option<u32>,
+    /// Pin any part of the plan by its key in a config rule, as in cluster=2
+    #[arg(long, value_name = "KEY=VALUE")]
+    pin: Vec<Pins>,
     /// Let f32 products run on tensor cores, with their inputs rounded to TF32
     #[arg(long)]
     allow_tf32: bool,
@@ -68,7 +71,7 @@ impl SelectionArgs {
     }
 
     pub fn pins(&self) -> Pins {
-        Pins {
+        let flags = Pins {
             strategy: self.strategy,
             role: self.role,
             engine: self.engine,
@@ -76,7 +79,8 @@ impl SelectionArgs {
             stages: self.stages,
             split_k: self.split_k,
             ..Pins::default()
-        }
+        };
+        self.pin.iter().rev().copied().fold(flags, Pins::or)
     }
 
     /// The config file that is read, if any is.

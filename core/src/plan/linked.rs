@@ -5,10 +5,9 @@ use serde::de::{Deserialize, Deserializer, Error};
 use crate::plugins::Plugins;
 use crate::side::StrategyPair;
 
-pub fn role<'de, D: Deserializer<'de>>(deserializer: D) -> Result<&'static str, D::Error> {
-    let name = String::deserialize(deserializer)?;
-    let role = Plugins::linked().map_err(Error::custom)?.role(&name);
-    Ok(role.ok_or_else(|| unlinked(&name))?.name())
+pub fn role<E: Error>(name: &str) -> Result<&'static str, E> {
+    let role = Plugins::linked().map_err(E::custom)?.role(name);
+    Ok(role.ok_or_else(|| unlinked::<E>(name))?.name())
 }
 
 impl<'de> Deserialize<'de> for StrategyPair {

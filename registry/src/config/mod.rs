@@ -13,6 +13,7 @@ use tilefeed_core::{BadName, Plugins, Strategy};
 use toml::Spanned;
 use toml::de::{DeTable, Deserializer};
 
+pub use rule::BadPins;
 pub(crate) use rule::Rule;
 use rule::RuleTable;
 use values::{OneOrMany, StrategyName};

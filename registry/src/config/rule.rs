@@ -1,15 +1,17 @@
 //! One `[[rule]]`: the problems that it is for, and what it fixes or prefers for them.
 
 use std::collections::HashSet;
+use std::path::Path;
+use std::str::FromStr;
 
 use serde::Deserialize;
-use tilefeed_core::{
-    DType, Device, Flow, MAX_SPLIT_K, MAX_STAGES, Problem, ReaderMode, StrategyPair, Swizzle,
-};
+use tilefeed_core::__private::options::*;
+use tilefeed_core::{DType, Device, Problem, StrategyPair, plan_options};
 use toml::Spanned;
+use toml::de::ValueDeserializer;
 
 use super::values::{
-    EngineName, Extent, OneOrMany, PairName, PerOperand, RoleName, TileSides, Within,
+    AsItIs, EngineName, Extent, OneOrMany, PairName, PerOperand, RoleName, TileSides, Within,
 };
 use crate::file::{FileError, Text};
 use crate::{Layout, Pins, Scaling};
@@ -24,26 +26,70 @@ pub(crate) struct Rule {
     when: When,
 }
 
-/// A rule as it is written. serde's `flatten` would lose both the lines and the check of the keys,
-/// so the pins are listed again.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct RuleTable {
-    #[serde(default)]
-    when: When,
-    prefer: Option<Spanned<OneOrMany<PairName>>>,
-    strategy: Option<Spanned<PairName>>,
-    role: Option<RoleName>,
-    engine: Option<EngineName>,
-    tile: Option<TileSides>,
-    stages: Option<Within<2, MAX_STAGES>>,
-    flow: Option<PerOperand<Flow>>,
-    swizzle: Option<Swizzle>,
-    split_k: Option<Within<1, MAX_SPLIT_K>>,
-    cluster: Option<Within<1, 2>>,
-    bulk_store: Option<bool>,
-    reader_mode: Option<ReaderMode>,
-    rebuild_jobs: Option<bool>,
+/// What reads an option of this type and range.
+macro_rules! reader {
+    ([$each:ty; 2]) => { PerOperand<$each> };
+    (u32, $least:literal, $most:tt) => { Within<$least, $most> };
+    ($type:ty) => { AsItIs<$type> };
+}
+
+macro_rules! rule_table {
+    ($(
+        $(#[$doc:meta])*
+        $option:ident: $type:tt = $default:expr, $(within $least:literal..=$most:tt,)? told $words:expr;
+    )*) => {
+        /// A rule as it is written. serde's `flatten` would lose both the lines and the check of the
+        /// keys, so the pins are fields of its own.
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        pub(super) struct RuleTable {
+            when: Option<When>,
+            prefer: Option<Spanned<OneOrMany<PairName>>>,
+            strategy: Option<Spanned<PairName>>,
+            role: Option<RoleName>,
+            engine: Option<EngineName>,
+            tile: Option<TileSides>,
+            stages: Option<Within<2, MAX_STAGES>>,
+            $($option: Option<reader!($type $(, $least, $most)?)>,)*
+        }
+
+        impl RuleTable {
+            fn pins(&self) -> Pins {
+                Pins {
+                    strategy: self.strategy.as_ref().map(|name| name.get_ref().0),
+                    role: self.role.as_ref().map(|name| name.0),
+                    engine: self.engine.as_ref().map(|name| name.0),
+                    tile: self.tile.as_ref().map(|sides| sides.0),
+                    stages: self.stages.as_ref().map(|stages| stages.0),
+                    $($option: self.$option.as_ref().map(|value| value.0),)*
+                }
+            }
+        }
+    };
+}
+
+plan_options!(rule_table);
+
+/// Text that is not a list of [`Pins`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct BadPins(String);
+
+impl FromStr for Pins {
+    type Err = BadPins;
+
+    fn from_str(text: &str) -> Result<Self, BadPins> {
+        let text = format!("{{ {text} }}");
+        let table = ValueDeserializer::parse(&text).map_err(|_| {
+            BadPins("write pins as in a rule, with names in quotes: cluster=2,flow=\"main\"".into())
+        })?;
+        let table = RuleTable::deserialize(table)
+            .map_err(|error| BadPins(Text::new(Path::new(""), &text).error(error).message))?;
+        match (&table.when, &table.prefer) {
+            (None, None) => Ok(table.pins()),
+            _ => Err(BadPins("`when` and `prefer` need a rule in a config file".into())),
+        }
+    }
 }
 
 /// Conditions that must all hold. A list holds if any of its items does.
@@ -79,6 +125,7 @@ impl Rule {
             }
             _ => {}
         }
+        let pins = table.pins();
         let preferred = table
             .prefer
             .into_iter()
@@ -87,25 +134,12 @@ impl Rule {
         let mut seen = HashSet::new();
         Ok(Self {
             place: format!("{}, line {line}", file.path.display()),
-            pins: Pins {
-                strategy: table.strategy.map(|name| name.into_inner().0),
-                role: table.role.map(|name| name.0),
-                engine: table.engine.map(|name| name.0),
-                tile: table.tile.map(|sides| sides.0),
-                stages: table.stages.map(|stages| stages.0),
-                flow: table.flow.map(|flows| flows.0),
-                swizzle: table.swizzle,
-                split_k: table.split_k.map(|parts| parts.0),
-                cluster: table.cluster.map(|cubes| cubes.0),
-                bulk_store: table.bulk_store,
-                reader_mode: table.reader_mode,
-                rebuild_jobs: table.rebuild_jobs,
-            },
+            pins,
             prefer: preferred
                 .map(|name| name.0)
                 .filter(|&pair| seen.insert(pair))
                 .collect(),
-            when: table.when,
+            when: table.when.unwrap_or_default(),
         })
     }
 

@@ -29,6 +29,11 @@ name!(PairName(StrategyPair) = named::strategies);
 name!(RoleName(&'static str) = named::role);
 name!(EngineName(Engine) = named::engine);
 
+/// A value whose own type checks all that there is to check.
+#[derive(Deserialize)]
+#[serde(transparent)]
+pub(super) struct AsItIs<T>(pub T);
+
 /// A list of strings, whose brackets may be left out if it has one.
 #[derive(Clone, Debug)]
 pub(super) struct OneOrMany<T>(pub Vec<T>);

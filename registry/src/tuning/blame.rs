@@ -7,6 +7,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use tilefeed_core::{Plugins, StrategyPair};
 
+use super::open::Open;
 use super::record::{Record, Versioned, linked};
 use super::{Class, Entry};
 use crate::Shape;
@@ -43,7 +44,7 @@ pub(super) fn is_simulated_wrong_result(message: &str) -> bool {
 /// Marks the records at the places `wrong`, by what the rest of one problem's records show.
 pub(super) fn assign(records: &mut [Record], wrong: &[usize]) {
     for (&place, blame) in wrong.iter().zip(blames(records, wrong)) {
-        records[place].blame = Some(blame);
+        records[place].blame = Some(Open::Known(blame));
     }
 }
 
@@ -113,13 +114,13 @@ impl Bar {
         } in entries
         {
             for record in plans {
-                let Some(blame) = record.blame else { continue };
+                let Some(blame) = &record.blame else { continue };
                 let [a, b] = record.strategies();
                 let barred: &[[Versioned<'_>; 2]] = match blame {
-                    Blame::A => &[[a, a]],
-                    Blame::B => &[[b, b]],
-                    Blame::Both => &[[a, a], [b, b]],
-                    Blame::Pair => &[[a, b]],
+                    Open::Known(Blame::A) => &[[a, a]],
+                    Open::Known(Blame::B) => &[[b, b]],
+                    Open::Known(Blame::Both) | Open::Unknown(_) => &[[a, a], [b, b]],
+                    Open::Known(Blame::Pair) => &[[a, b]],
                 };
                 let new = barred
                     .iter()

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use tilefeed_core::{DType, Device, Problem, View};
 
+use super::open::Open;
 use crate::{Layout, Scaling};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -14,10 +15,10 @@ pub(crate) struct Class {
     /// What kernels are compiled for. It tells the simulator from the card that it stands in for.
     target: String,
     /// Of A, B and the output.
-    pub dtypes: [DType; 3],
+    pub dtypes: [Open<DType>; 3],
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(super) scales: Option<Scaling>,
-    layout: Layout,
+    pub(super) scales: Option<Open<Scaling>>,
+    layout: Open<Layout>,
     /// Of A and B, in bytes.
     alignment: [u32; 2],
     /// Whether A and B are stored in tiles.
@@ -33,9 +34,9 @@ impl Class {
         Self {
             device: device.name().into(),
             target: device.properties().identity.fingerprint.clone(),
-            dtypes: [a, b, out].map(|view| view.dtype),
-            scales: Scaling::of(problem),
-            layout: Layout::of(problem),
+            dtypes: [a, b, out].map(|view| Open::Known(view.dtype)),
+            scales: Scaling::of(problem).map(Open::Known),
+            layout: Open::Known(Layout::of(problem)),
             alignment: [a, b].map(alignment),
             tiled: [a, b].map(|view| view.tiles.is_some()),
             tf32,
@@ -52,8 +53,8 @@ impl fmt::Display for Class {
     /// As much as the command line says of a problem.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let tf32 = if self.tf32 { " with TF32" } else { "" };
-        let scales = self.scales.map(|scaling| format!(" ({scaling} scales)"));
-        let (dtype, scales) = (self.dtypes[0], scales.unwrap_or_default());
+        let scales = self.scales.as_ref().map(|scaling| format!(" ({scaling} scales)"));
+        let (dtype, scales) = (&self.dtypes[0], scales.unwrap_or_default());
         write!(f, "{dtype}{scales} {}{tf32}", self.layout)
     }
 }
@@ -71,6 +72,6 @@ fn alignment(view: &View) -> u32 {
     }
 }
 
-pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

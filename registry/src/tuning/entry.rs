@@ -34,8 +34,8 @@ impl Entry {
     }
 
     /// What no two entries share.
-    pub(super) fn key(&self) -> (&Class, Shape, Kernels) {
-        (&self.class, self.shape, self.kernels)
+    pub(super) fn key(&self) -> (&Class, Shape, &Kernels) {
+        (&self.class, self.shape, &self.kernels)
     }
 
     /// The plans whose plug-ins are linked at the versions that were timed, and how they did.

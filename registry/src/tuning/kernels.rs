@@ -5,13 +5,15 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use tilefeed_core::{DType, Device, KERNEL_VERSION};
 
+use super::open::Open;
+
 /// Times say how plans compare only while this stays the same.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Kernels {
     /// Core's [`KERNEL_VERSION`].
     pub core: u32,
-    pub backend: Backend,
+    pub backend: Open<Backend>,
 }
 
 /// CubeCL gives a device the same name and fingerprint under each of a runtime's compilers, so they
@@ -39,18 +41,24 @@ impl Kernels {
         };
         Self {
             core: KERNEL_VERSION,
-            backend,
+            backend: Open::Known(backend),
         }
     }
 }
 
 impl fmt::Display for Kernels {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let backend = match self.backend {
-            Backend::CudaCpp => "CUDA C++",
-            Backend::Wgsl => "WGSL",
-            Backend::Other => "a back end other than CUDA C++ or WGSL",
-        };
-        write!(f, "version {} of core's kernels in {backend}", self.core)
+        let Self { core, backend } = self;
+        write!(f, "version {core} of core's kernels in {backend}")
+    }
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::CudaCpp => "CUDA C++",
+            Self::Wgsl => "WGSL",
+            Self::Other => "a back end other than CUDA C++ or WGSL",
+        })
     }
 }

@@ -21,6 +21,7 @@ mod class;
 mod entry;
 mod format;
 mod kernels;
+mod open;
 mod record;
 mod store;
 mod tune;
@@ -54,7 +55,7 @@ impl Tuning {
 
     /// The entry of this class that is nearest in size, among those whose every size rounds up to
     /// the same power of two as `shape`'s. One of other kernels is taken only for want of any else.
-    pub(crate) fn nearest(&self, class: &Class, shape: Shape, kernels: Kernels) -> Option<&Entry> {
+    pub(crate) fn nearest(&self, class: &Class, shape: Shape, kernels: &Kernels) -> Option<&Entry> {
         let sizes = |Shape { batch, m, n, k }| [batch, m, n, k];
         let octaves = |shape| sizes(shape).map(usize::next_power_of_two);
         let distance = |entry: &Entry| -> f64 {
@@ -66,7 +67,7 @@ impl Tuning {
         (self.entries.iter())
             .filter(|entry| octaves(entry.shape) == octaves(shape) && entry.class == *class)
             .min_by(|left, right| {
-                ((left.kernels != kernels).cmp(&(right.kernels != kernels)))
+                ((left.kernels != *kernels).cmp(&(right.kernels != *kernels)))
                     .then(distance(left).total_cmp(&distance(right)))
             })
     }
@@ -90,10 +91,10 @@ impl Tuning {
     }
 
     /// Records how plans did on one problem.
-    fn add(&mut self, key: (&Class, Shape, Kernels), plugins: &Plugins, outcomes: &[&Outcome]) {
+    fn add(&mut self, key: (&Class, Shape, &Kernels), plugins: &Plugins, outcomes: &[&Outcome]) {
         let (class, shape, kernels) = key;
         if self.entries.iter().all(|entry| entry.key() != key) {
-            (self.entries).push(Entry::new(shape, class.clone(), kernels, Vec::new()));
+            (self.entries).push(Entry::new(shape, class.clone(), kernels.clone(), Vec::new()));
         }
         for entry in &mut self.entries {
             if entry.key() == key {

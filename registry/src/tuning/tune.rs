@@ -199,7 +199,7 @@ impl Registry {
         let repaired = file.whole == Whole::No;
         let new: Vec<_> = outcomes.iter().filter(|outcome| outcome.is_new).collect();
         if repaired || !new.is_empty() {
-            file.update(|tuning| tuning.add((&class, shape, kernels), plugins, &new))?;
+            file.update(|tuning| tuning.add((&class, shape, &kernels), plugins, &new))?;
         }
         let bars = file.tuning.bars(&class, plugins);
         Ok(Tuned {

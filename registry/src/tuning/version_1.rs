@@ -6,13 +6,14 @@ use std::collections::HashSet;
 use tilefeed_core::DType;
 
 use super::kernels::{Backend, Kernels};
+use super::open::Open::{self, Known};
 use super::{Class, Record, blame};
 use crate::Scaling;
 
 /// Its int8 operands had scales of any kind. With the usual one, `tune` can still reach the entry, to
 /// lift a bar.
 pub(super) fn assign_scales(class: &mut Class) {
-    class.scales = class.dtypes.contains(&DType::I8).then(Scaling::default);
+    class.scales = (class.dtypes.contains(&Known(DType::I8))).then(|| Known(Scaling::default()));
 }
 
 /// The back end shows in the target and in the plans: without mbarriers, none has more than two
@@ -20,7 +21,7 @@ pub(super) fn assign_scales(class: &mut Class) {
 pub(super) fn kernels(class: &Class, plans: &[Record]) -> Kernels {
     let (_, target) = class.device();
     let is_wgpu = target.starts_with("spirv_") || target == "sim_webgpu";
-    let beyond_wgsl = |dtype: &DType| matches!(dtype, DType::BF16 | DType::I8);
+    let beyond_wgsl = |dtype: &Open<DType>| matches!(dtype, Known(DType::BF16 | DType::I8));
     let backend = if target.starts_with("sim_sm") || plans.iter().any(Record::needs_barriers) {
         Backend::CudaCpp
     } else if is_wgpu && !class.dtypes.iter().any(beyond_wgsl) {
@@ -30,6 +31,7 @@ pub(super) fn kernels(class: &Class, plans: &[Record]) -> Kernels {
     };
     // Its int8 kernels are not those of any `KERNEL_VERSION`: they converted and scaled on loading.
     let core = if class.scales.is_some() { 0 } else { 1 };
+    let backend = Known(backend);
     Kernels { core, backend }
 }
 

@@ -85,6 +85,25 @@ fn a_rule_can_pin_every_part_of_a_plan() {
 }
 
 #[test]
+fn pins_parse_as_they_display_and_a_plan_saved_without_an_option_has_its_default() {
+    let (plan, _) = choice(&registry(""), Model::H100, "4096x4096x4096 bf16 rc");
+    let pins = Pins::from(plan);
+    assert_eq!(pins.to_string().parse(), Ok(pins));
+    for (text, phrase) in [
+        ("clustre = 2", "did you mean `cluster`?"),
+        ("cluster = 3", "1 to 2"),
+        ("flow = main", "in quotes"),
+        ("when.m = 1", "config file"),
+    ] {
+        assert_says(text.parse::<Pins>().unwrap_err(), &[phrase]);
+    }
+
+    let mut saved = toml::Table::try_from(plan).unwrap();
+    saved.remove("swizzle").unwrap();
+    assert_eq!(saved.try_into::<Plan>().unwrap(), plan);
+}
+
+#[test]
 fn each_condition_matches_just_what_it_says() {
     let matches = |when: &str, words| {
         let config = format!("[[rule]]\nwhen = {{ {when} }}\nengine = 'unit'\ntile = [64, 64, 16]");

@@ -9,6 +9,7 @@ mod explain;
 mod large_files;
 #[cfg(target_os = "linux")]
 mod launches;
+mod later_values;
 mod memory;
 mod model;
 mod plugins;
