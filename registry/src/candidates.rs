@@ -84,7 +84,7 @@ impl Space<'_> {
             let may_pair = valid.is_ok()
                 && self.pins.cluster.is_none()
                 && plain.engine.is_asynchronous()
-                && self.problem.m > plain.tile.m;
+                && plain.oriented(self.problem).m > plain.tile.m;
             families.push(Family { plain, valid });
             if may_pair {
                 plain.cluster = 2;
@@ -147,7 +147,7 @@ impl Space<'_> {
 
     /// Whether a plan from elsewhere agrees with the pins, and can run.
     pub fn admits(&self, plan: Plan) -> bool {
-        self.pins.applied_to(plan) == plan && self.check(&plan).is_ok()
+        self.pins.agree_with(plan) && self.check(&plan).is_ok()
     }
 
     /// Whether tensor cores may take this problem's f32 as TF32.
@@ -176,6 +176,13 @@ impl Space<'_> {
                 }
             }
         }
+        // A swap turns a column-major output's stores into wide ones, but may suit the tiles less,
+        // so both ways are ranked. The swapped come first, and so take a tie.
+        if pins.swap.is_none() && pins.allow_swap() && self.problem.has_column_major_output() {
+            let mut swapped = plans.clone();
+            swapped.iter_mut().for_each(|plan| plan.swap = true);
+            plans.splice(..0, swapped);
+        }
         plans
     }
 
@@ -185,7 +192,7 @@ impl Space<'_> {
             self.pins.bulk_store.is_none() && plain.engine.is_asynchronous() && plain.split_k == 1;
         let mut bulk = plain;
         bulk.bulk_store = true;
-        let parts = splits(self.problem, plain.tile, self.machine.processors());
+        let parts = splits(&plain.oriented(self.problem), plain.tile, self.machine.processors());
         let is_further = move |&parts: &u32| self.pins.split_k.is_none() && parts > plain.split_k;
         let split = parts.into_iter().filter(is_further).map(move |parts| {
             let mut split = plain;

@@ -71,4 +71,19 @@ impl Pins {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
+
+    /// Whether a plan may swap A and B. Unless that is asked for, it may not where a pin tells them
+    /// apart, as the pin would then be for the other operand.
+    pub(crate) fn allow_swap(&self) -> bool {
+        self.swap.unwrap_or(
+            self.strategy.is_none_or(|StrategyPair([a, b])| a == b)
+                && self.flow.is_none_or(|[a, b]| a == b)
+                && self.tile.is_none_or(|tile| tile.m == tile.n),
+        )
+    }
+
+    /// Whether a plan from elsewhere has every pinned part.
+    pub(crate) fn agree_with(&self, plan: Plan) -> bool {
+        self.applied_to(plan) == plan && (!plan.swap || self.allow_swap())
+    }
 }

@@ -162,7 +162,7 @@ impl Ranking<'_> {
             (self.lapse(candidates.first().filter(|own| own.cost.is_ok()))).is_none();
         let mut places: HashMap<_, _> = candidates.iter().map(|each| each.plan).zip(0..).collect();
         for (plan, time) in entry.usable(space.plugins) {
-            if time.is_ok() && space.pins.applied_to(plan) == plan {
+            if time.is_ok() && space.pins.agree_with(plan) {
                 let place = *places.entry(plan).or_insert_with(|| {
                     candidates.push(space.judge(plan));
                     candidates.len() - 1
@@ -190,6 +190,11 @@ impl Ranking<'_> {
 
     /// The place of a plan's strategies among those that the rule prefers; else the last of all.
     fn preference(&self, plan: &Plan) -> usize {
+        // As with a pin, `a+b` is for the caller's A and B unless the swap was asked for.
+        let [a, b] = plan.strategy.0;
+        if plan.swap && self.space.pins.swap.is_none() && a != b {
+            return usize::MAX;
+        }
         let mut preferred = self.rule.iter().flat_map(|rule| &rule.prefer);
         (preferred.position(|&pair| pair == plan.strategy)).unwrap_or(usize::MAX)
     }
@@ -231,7 +236,7 @@ pub(crate) fn shortlist(
     let valid = ranked.iter().take_while(|candidate| candidate.cost.is_ok());
     for (place, Candidate { plan, .. }) in valid.enumerate() {
         let is_specialized = plugins.role(plan.role).map(Role::has_load_only_planes);
-        let shape = (plan.tile, plan.split_k, plan.cluster);
+        let shape = (plan.tile, plan.split_k, plan.cluster, plan.swap);
         if kinds.insert((plan.strategy, plan.engine, is_specialized, shape)) {
             let of_pair = pairs.entry(plan.strategy).or_insert(0);
             *of_pair += 1;

@@ -28,7 +28,7 @@ impl Rejection {
         let mut groups: Vec<(Self, Vec<&str>)> = Vec::new();
         for Candidate { plan, cost, .. } in candidates {
             let Err(reason) = cost else { continue };
-            let strategy = operand(reason).map(|side| plan.strategy.0[side as usize]);
+            let strategy = operand(reason).map(|side| plan.strategy.0[plan.side(side) as usize]);
             let is_like =
                 |group: &Self| group.strategy == strategy && is_same_kind(&group.reason, reason);
             let Some((group, common)) = groups.iter_mut().find(|(group, _)| is_like(group)) else {
@@ -141,7 +141,7 @@ impl NoPlan {
             ..space.clone()
         };
         let parts = |plan: &Plan| {
-            let [a, b] = plan.strategy.0;
+            let [a, b] = Side::BOTH.map(|side| plan.strategy.0[plan.side(side) as usize]);
             [("A", a), ("B", b), ("engine", plan.engine.name())]
         };
         let free = free.candidates();

@@ -56,7 +56,7 @@ pub fn check_product(
     };
     let &Problem {
         batches, m, n, k, ..
-    } = problem;
+    } = &*plan.oriented(problem);
 
     let mut buffers = Vec::new();
     matmul.map(|tensor| buffers.push(bytes(tensor)));

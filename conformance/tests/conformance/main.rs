@@ -10,6 +10,7 @@ mod refusals;
 mod register_tiles;
 mod schedule;
 mod suite;
+mod swap;
 mod terms;
 mod threads;
 mod traffic;

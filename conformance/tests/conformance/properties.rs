@@ -41,7 +41,7 @@ prop_compose! {
         pair in [select(strategies()), select(strategies())],
         flow in select(vec![[Flow::LoadOnly; 2], [Flow::LoadOnly, Flow::Main], [Flow::Main, Flow::LoadOnly]]),
         swizzle in select(Swizzle::ALL.to_vec()),
-        rebuild_jobs in any::<bool>(),
+        (rebuild_jobs, swap) in any::<(bool, bool)>(),
     ) -> Pins {
         Pins {
             engine: Some(engine),
@@ -49,6 +49,7 @@ prop_compose! {
             flow: Some(flow),
             swizzle: Some(swizzle),
             rebuild_jobs: Some(rebuild_jobs),
+            swap: Some(swap),
             ..Pins::default()
         }
     }

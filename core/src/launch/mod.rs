@@ -31,6 +31,7 @@ impl CheckedMatmul<'_> {
         streams::in_order(client, matmul, || {
             let _margins = Margins::set_aside(client, matmul, alignment);
             let memory = matmul.map(|tensor| tensor.memory(alignment));
+            let memory = if plan.swap { memory.swapped() } else { memory };
             let mut workspace: Option<BufferBinding> = None;
             passes.iter().try_for_each(|pass| match pass {
                 Pass::Product => programs.product(&memory)?.run(client),

@@ -1,5 +1,6 @@
 //! Each pass of a launch, with its arguments bound.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use cubecl::prelude::*;
@@ -28,7 +29,8 @@ pub struct Programs<'a> {
     client: &'a Client,
     pub device: Device,
     plugins: &'a Plugins,
-    problem: &'a Problem,
+    /// As the kernels see it.
+    problem: Cow<'a, Problem>,
     plan: &'a Plan,
     pub valid: ValidPlan,
 }
@@ -46,7 +48,7 @@ impl<'a> Programs<'a> {
             client,
             device,
             plugins,
-            problem,
+            problem: plan.oriented(problem),
             plan,
             valid,
         })
@@ -54,12 +56,12 @@ impl<'a> Programs<'a> {
 
     /// The whole product.
     pub fn product(&self, memory: &Memory) -> Result<Launch<Pipeline>, Decline> {
-        self.pipeline(self.problem, memory, self.for_epilogue(memory))
+        self.pipeline(&self.problem, memory, self.for_epilogue(memory))
     }
 
     /// The sums of each part of K, as they are.
     pub fn parts(&self, memory: &Memory, sums: BufferBinding) -> Result<Launch<Pipeline>, Decline> {
-        let parts = self.plan.parts_of(self.problem, &self.valid.arithmetic());
+        let parts = self.plan.parts_of(&self.problem, &self.valid.arithmetic());
         self.pipeline(
             &parts,
             memory,
@@ -73,7 +75,7 @@ impl<'a> Programs<'a> {
         memory: &Memory,
         sums: Option<BufferBinding>,
     ) -> Result<Launch<Reduce>, Decline> {
-        let (device, problem) = (&self.device, self.problem);
+        let (device, problem) = (&self.device, &*self.problem);
         let mut memory = self.for_epilogue(memory);
         if sums.is_none() {
             (memory.alpha, memory.scale_a, memory.scale_b) = (0.0, None, None);

@@ -6,6 +6,7 @@ pub mod options;
 mod passes;
 mod registers;
 mod spec;
+mod swap;
 mod valid;
 
 use std::fmt;

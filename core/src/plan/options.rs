@@ -32,6 +32,11 @@ macro_rules! plan_options {
             reader_mode: ReaderMode = ReaderMode::Relaxed, told |_| "strict";
             /// Whether jobs are built anew at each step, which holds fewer registers, or once a tile.
             rebuild_jobs: bool = false, told |_| "jobs rebuilt";
+            /// Whether it computes `outᵀ = Bᵀ Aᵀ`, which makes a column-major output row-major.
+            ///
+            /// The rest of the plan then refers to that [product](Self::oriented): the first strategy
+            /// and flow load the caller's B, and the tile's rows are the output's columns.
+            swap: bool = false, told |_| "A and B swapped";
         }
     };
 }

@@ -21,6 +21,8 @@ pub const MAX_SPLIT_K: u32 = 1024;
 const MAX_LOAD_ONLY_PLANES: u32 = 4;
 
 /// A plan that has passed every check for one problem on one device, and what follows from it.
+///
+/// Its A and B are those of the [oriented](Plan::oriented) problem.
 #[derive(Clone, Debug)]
 pub struct ValidPlan {
     pub(crate) spec: Spec,
@@ -38,13 +40,23 @@ impl ValidPlan {
         problem: &Problem,
         plan: &Plan,
     ) -> Result<Self, Decline> {
+        Self::check(plugins, device, &plan.oriented(problem), plan)
+            .map_err(|reason| plan.for_caller(reason))
+    }
+
+    fn check(
+        plugins: &Plugins,
+        device: &Device,
+        problem: &Problem,
+        plan: &Plan,
+    ) -> Result<Self, Decline> {
         device.check(problem)?;
         check_ranges(device, problem, plan)?;
         let role = plugins.role(plan.role).ok_or(Decline::Unknown {
             kind: "role rule",
             name: plan.role,
         })?;
-        let arithmetic = plan.arithmetic(device, problem)?;
+        let arithmetic = plan.engine.arithmetic(device, problem, plan.tf32)?;
         plan.engine.check_depth(&arithmetic, plan.tile)?;
 
         let [a, b] = Side::BOTH.map(|side| {
@@ -234,7 +246,7 @@ impl Device {
 impl Plan {
     /// In which types it multiplies a problem, and where it applies the scales.
     pub fn arithmetic(&self, device: &Device, problem: &Problem) -> Result<Arithmetic, Decline> {
-        self.engine.arithmetic(device, problem, self.tf32)
+        (self.engine).arithmetic(device, &self.oriented(problem), self.tf32)
     }
 
     /// The fewest parts that K has to be cut into: one, unless an integer sum could overflow or the

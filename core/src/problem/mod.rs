@@ -6,6 +6,7 @@ mod geometry;
 mod matmul;
 mod matrix;
 mod scales;
+mod swap;
 mod tensor;
 mod view;
 

@@ -70,6 +70,6 @@ impl Constants {
         plan: &Plan,
         valid: &ValidPlan,
     ) -> f64 {
-        Gpu::new(device, self).clocks(problem, plan, valid)
+        Gpu::new(device, self).clocks(&plan.oriented(problem), plan, valid)
     }
 }

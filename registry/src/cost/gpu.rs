@@ -11,6 +11,9 @@ use super::{Constants, instructions, steps, sums_per_unit, tasks, tiles};
 /// A handicap in clocks, not a fitted one, for a strategy whose units share a stage. Without it,
 /// near ties change the loader, and so the kernel, from one M to the next.
 const ADDRESSING: f64 = 400.0;
+/// The factor, not a fitted one, for storing an output whose rows are not runs of memory: each store
+/// is of one element, and fills a fraction of a sector.
+const SCATTERING: f64 = 4.0;
 /// Bytes a clock out of one processor's shared memory.
 const SHARED_RATE: f64 = 128.0;
 /// Instructions that a processor issues in a clock, each for one plane.
@@ -91,7 +94,13 @@ impl<'a> Gpu<'a> {
         };
         // Each plane stores its own sums, and it takes two on each scheduler to reach that rate.
         let storers = f64::from(valid.planes().compute) * resident / (2.0 * SCHEDULERS);
-        let store = out_bytes / (store_rate * storers.min(1.0));
+        let scattering = match problem.out.is_contiguous() {
+            true => 1.0,
+            false => SCATTERING,
+        };
+        // Parts of K are dense, and leave the scattering to the kernel that sums them.
+        let store = out_bytes / (store_rate * storers.min(1.0))
+            * if plan.split_k == 1 { scattering } else { 1.0 };
         // Load-only planes fill the ring for the next tile while this one is stored.
         let fills = if plan.engine.is_asynchronous() && valid.planes().load_only > 0 {
             1.0
@@ -119,7 +128,8 @@ impl<'a> Gpu<'a> {
         if plan.split_k == 1 {
             return main;
         }
-        main + fitted.launch + tiles(problem, plan) * out_bytes / memory_rate
+        let summing = tiles(problem, plan) * out_bytes + (scattering - 1.0) * bytes(&problem.out);
+        main + fitted.launch + summing / memory_rate
     }
 
     fn occupancy(&self, problem: &Problem, plan: &Plan, valid: &ValidPlan) -> Occupancy {

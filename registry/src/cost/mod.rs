@@ -47,6 +47,7 @@ impl Machine {
     /// store and the depth are read from `plan` alone; and neither a deeper ring there, nor less
     /// shared memory in `valid`, ever costs more.
     pub fn clocks(&self, problem: &Problem, plan: &Plan, valid: &ValidPlan) -> f64 {
+        let problem = &plan.oriented(problem);
         match self {
             Self::Gpu(gpu) => gpu.clocks(problem, plan, valid),
             Self::Software(software) => software.clocks(problem, plan, valid),

@@ -24,6 +24,9 @@ pub(crate) struct Class {
     /// Whether A and B are stored in tiles.
     #[serde(default, skip_serializing_if = "is_default")]
     tiled: [bool; 2],
+    /// Plans that swap A and B win for such an output, and lose for any other.
+    #[serde(default, skip_serializing_if = "is_default")]
+    column_major_output: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub tf32: bool,
 }
@@ -39,6 +42,7 @@ impl Class {
             layout: Open::Known(Layout::of(problem)),
             alignment: [a, b].map(alignment),
             tiled: [a, b].map(|view| view.tiles.is_some()),
+            column_major_output: problem.has_column_major_output(),
             tf32,
         }
     }

@@ -15,5 +15,6 @@ mod model;
 mod plugins;
 mod precedence;
 mod support;
+mod swap;
 mod tuning;
 mod tuning_file;
