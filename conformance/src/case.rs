@@ -29,6 +29,7 @@ pub struct Case {
 
 /// What the tensors of a case hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Data {
     /// Small integers from this seed. The result must be exact.
     Integers(u64),

@@ -34,6 +34,7 @@ pub enum DeviceKind {
 /// Buffers that a device cannot hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs, reason = "each message documents its variant and fields")]
+#[non_exhaustive]
 pub enum OutOfMemory {
     #[error("a tensor of {:.2} is too large: the device's limit for one buffer is {:.2}", ByteSize(*needs), ByteSize(*limit))]
     Buffer { needs: u64, limit: u64 },

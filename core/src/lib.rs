@@ -33,6 +33,10 @@ mod backend;
 
 pub mod ptx;
 
+#[allow(
+    unnameable_types,
+    reason = "CubeCL derives public constructors from private fields"
+)]
 mod memory;
 mod stage;
 

@@ -14,6 +14,7 @@ pub struct Plugins {
 /// Linked plug-ins whose names cannot tell them apart.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs, reason = "each message documents its variant and fields")]
+#[non_exhaustive]
 pub enum BadName {
     #[error("two linked crates each register a {kind} called `{name}`")]
     Duplicate {

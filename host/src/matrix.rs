@@ -19,6 +19,7 @@ pub struct HostMatrix {
 /// Bytes that do not hold the tensor that they are said to.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs, reason = "each message documents its variant and fields")]
+#[non_exhaustive]
 pub enum LengthError {
     #[error("a tensor of shape {shape:?} needs {needs} bytes, but there are {has}")]
     Short {

@@ -11,6 +11,7 @@ use crate::{HostMatrix, Mismatch, Norm, Tolerance, Verdict};
 
 /// Which elements of the output are checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Coverage {
     /// Every one.
     All,

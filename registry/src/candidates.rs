@@ -192,7 +192,11 @@ impl Space<'_> {
             self.pins.bulk_store.is_none() && plain.engine.is_asynchronous() && plain.split_k == 1;
         let mut bulk = plain;
         bulk.bulk_store = true;
-        let parts = splits(&plain.oriented(self.problem), plain.tile, self.machine.processors());
+        let parts = splits(
+            &plain.oriented(self.problem),
+            plain.tile,
+            self.machine.processors(),
+        );
         let is_further = move |&parts: &u32| self.pins.split_k.is_none() && parts > plain.split_k;
         let split = parts.into_iter().filter(is_further).map(move |parts| {
             let mut split = plain;

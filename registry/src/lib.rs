@@ -41,9 +41,11 @@ pub use scaling::{BadScaling, Scaling};
 pub use shape::{BadLayout, BadShape, Layout, Shape};
 pub use tilefeed_core::Error as TensorError;
 pub use tilefeed_core::{
-    Accumulator, Arithmetic, DType, Decline, Device, DeviceKind, Engine, Flow, Geometry,
-    MAX_EXTENT, Matmul, Matrix, OutOfMemory, Plan, Plugins, Problem, ReaderMode, ScaleAt, Scales,
-    Side, StoredTiles, StrategyPair, Swizzle, Tile, ValidPlan, View, product_shape,
+    Accumulator, Arithmetic, BadName, BadTile, CheckedMatmul, DType, Decline, Device, DeviceKind,
+    Engine, Flow, Geometry, Load, Loading, MAX_EXTENT, MAX_SPLIT_K, MAX_STAGES, Matmul, Matrix,
+    Options, OptionsError, OutOfMemory, Plan, Planes, Plugins, Problem, ReaderMode, Role, ScaleAt,
+    Scales, Side, Signal, StageLayout, StoredTiles, Strategy, StrategyPair, Swizzle, Tasks, Tile,
+    UnknownDType, ValidPlan, View, product_shape,
 };
 pub use tilefeed_host as host;
 // A crate that no code names is not linked, and its strategy would be missing.

@@ -16,6 +16,7 @@ use crate::{Candidate, NoPlan};
 /// Where a choice came from: the first of these that had a say in it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Source {
     /// The caller's [`Pins`](crate::Pins).
     Pinned,

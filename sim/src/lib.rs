@@ -48,7 +48,9 @@ mod program;
 mod properties;
 mod runtime;
 mod scalar;
+#[allow(unnameable_types, reason = "only CubeCL's traits name them")]
 mod server;
+#[allow(unnameable_types, reason = "only CubeCL's traits name them")]
 mod storage;
 mod tensor_core;
 mod tensor_map;

@@ -9,6 +9,7 @@ use crate::SimRuntime;
 
 /// A device to simulate: its features, its limits and the instructions that it accepts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Model {
     /// NVIDIA H100 SXM (sm_90a): TMA, wgmma and clusters.
     #[default]

@@ -164,7 +164,7 @@ fn show(bar: &ProgressBar, title: &str, Step { plans, progress }: Step) {
     let text = match progress {
         Progress::Verifying(index) => format!("{title}: verifying plan {} of {count}", index + 1),
         Progress::WarmingUp => format!("{title}: timing {count} plans"),
-        Progress::Sampling(_) => return,
+        _ => return,
     };
     match io::stderr().is_terminal() {
         true => bar.set_message(text),

@@ -25,7 +25,9 @@ fn any_size_is_explained_on_one_screen() {
 fn any_key_of_a_rule_can_be_pinned_and_the_last_or_its_own_flag_wins() {
     let pins = "--pin cluster=1,swizzle=32,stages=5 --pin swizzle=64 --stages 3";
     let json = Folder::new()
-        .tilefeed(&format!("explain 4096x4096x4096 --device sim {pins} --json"))
+        .tilefeed(&format!(
+            "explain 4096x4096x4096 --device sim {pins} --json"
+        ))
         .json();
     let parts = ["cluster", "swizzle", "stages"].map(|key| &json["plan"][key]);
     assert_eq!(parts, [1, 64, 3]);

@@ -19,7 +19,11 @@ fn column_major(shape: [usize; 3]) -> Case {
 #[test]
 fn c_the_bias_and_the_batches_turn_with_the_operands() {
     let [m, n] = [40, 72];
-    for (model, dtype) in [(Model::H100, BF16), (Model::A100, F16), (Model::WebGpu, F32)] {
+    for (model, dtype) in [
+        (Model::H100, BF16),
+        (Model::A100, F16),
+        (Model::WebGpu, F32),
+    ] {
         for (layout, [a, b], bias, parts, in_place) in [
             ("rc", [2, 2], &[n][..], 1, false),
             ("rr", [1, 3], &[m, 1], 2, true),
@@ -52,8 +56,8 @@ fn scales_and_their_blocks_turn_with_the_operands() {
         ] {
             let mut case = Case::new(name, [m, n, k], F32, "rc");
             [case.matmul.a.dtype, case.matmul.b.dtype] = dtypes;
-            case.matmul = (case.matmul.block_scale_a(scales(a), block_a))
-                .block_scale_b(scales(b), block_b);
+            case.matmul =
+                (case.matmul.block_scale_a(scales(a), block_a)).block_scale_b(scales(b), block_b);
             (case.pins.engine, case.pins.split_k) = (Some(engine), Some(parts));
             assert!(assert_passes(Model::H100, &swapped(case)).swap);
         }
@@ -66,7 +70,11 @@ fn a_column_major_output_is_chosen_swapped_and_written_in_whole_sectors() {
         let case = column_major([128, 256, 64]).pin(|pins| pins.bulk_store = Some(false));
         let (plan, counters) = model.count(|| assert_passes(model, &case));
         assert!(plan.swap, "{plan}");
-        assert_eq!(32 * counters.global_sectors_written, 128 * 256 * 2, "{plan}");
+        assert_eq!(
+            32 * counters.global_sectors_written,
+            128 * 256 * 2,
+            "{plan}"
+        );
     }
     let plan = choose(Model::H100, &column_major([4096; 3])).unwrap();
     assert!(plan.swap && plan.bulk_store, "{plan}");

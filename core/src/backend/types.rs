@@ -8,6 +8,7 @@ macro_rules! dynamic {
     ($($(#[$doc:meta])* $name:ident: $kind:ident,)*) => {
         $($(#[$doc])* pub type $name = $kind<marker::$name>;)*
 
+        #[allow(unnameable_types, reason = "each goes by its alias")]
         mod marker {
             $(pub struct $name;)*
         }

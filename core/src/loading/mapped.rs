@@ -23,6 +23,10 @@ pub struct MappedTensor {
 
 /// The map for the stored tiles in which K ends, from `start` on. It gives zeros for their padding.
 #[derive(CubeType, CubeLaunch)]
+#[allow(
+    unnameable_types,
+    reason = "CubeCL derives public constructors from private fields"
+)]
 pub struct LastTile {
     map: TensorMap<GlobalVector, Tiled>,
     start: u32,

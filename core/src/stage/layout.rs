@@ -14,6 +14,7 @@ pub(crate) const PERIOD: u32 = 8;
 /// It is written as its span in bytes, with 0 for none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "u32", into = "u32")]
+#[non_exhaustive]
 pub enum Swizzle {
     /// Panels one chunk wide.
     None,

@@ -87,7 +87,9 @@ impl FromStr for Pins {
             .map_err(|error| BadPins(Text::new(Path::new(""), &text).error(error).message))?;
         match (&table.when, &table.prefer) {
             (None, None) => Ok(table.pins()),
-            _ => Err(BadPins("`when` and `prefer` need a rule in a config file".into())),
+            _ => Err(BadPins(
+                "`when` and `prefer` need a rule in a config file".into(),
+            )),
         }
     }
 }

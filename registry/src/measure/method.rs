@@ -7,6 +7,7 @@ use super::{Contender, Failure, Timing, Workload};
 
 /// What a sample is the time of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Pace {
     /// The kernels alone, by the device's timer. The host has a head start, so none waits for it.
     Kernels,
@@ -68,6 +69,7 @@ impl Method {
 
 /// What a measurement is about to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Progress {
     /// Compile and verify the contender at this index.
     Verifying(usize),

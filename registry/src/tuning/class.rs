@@ -57,7 +57,10 @@ impl fmt::Display for Class {
     /// As much as the command line says of a problem.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let tf32 = if self.tf32 { " with TF32" } else { "" };
-        let scales = self.scales.as_ref().map(|scaling| format!(" ({scaling} scales)"));
+        let scales = self
+            .scales
+            .as_ref()
+            .map(|scaling| format!(" ({scaling} scales)"));
         let (dtype, scales) = (&self.dtypes[0], scales.unwrap_or_default());
         write!(f, "{dtype}{scales} {}{tf32}", self.layout)
     }

@@ -94,7 +94,12 @@ impl Tuning {
     fn add(&mut self, key: (&Class, Shape, &Kernels), plugins: &Plugins, outcomes: &[&Outcome]) {
         let (class, shape, kernels) = key;
         if self.entries.iter().all(|entry| entry.key() != key) {
-            (self.entries).push(Entry::new(shape, class.clone(), kernels.clone(), Vec::new()));
+            (self.entries).push(Entry::new(
+                shape,
+                class.clone(),
+                kernels.clone(),
+                Vec::new(),
+            ));
         }
         for entry in &mut self.entries {
             if entry.key() == key {

@@ -7,9 +7,9 @@ mod devices;
 mod disk;
 mod explain;
 mod large_files;
+mod later_values;
 #[cfg(target_os = "linux")]
 mod launches;
-mod later_values;
 mod memory;
 mod model;
 mod plugins;

@@ -17,7 +17,8 @@ fn column_major(words: &str) -> Matmul<Geometry> {
 #[test]
 fn no_other_output_has_swapped_candidates() {
     for words in ["512x512x512 f16 cc", "512x1x512 f16 rc", "1x512x512 f16 rc"] {
-        let candidates = (Registry::new().unwrap()).candidates(&device(Model::H100), &problem(words));
+        let candidates =
+            (Registry::new().unwrap()).candidates(&device(Model::H100), &problem(words));
         assert!(candidates.iter().all(|each| !each.plan.swap), "{words}");
     }
 }
