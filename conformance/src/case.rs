@@ -2,7 +2,9 @@
 
 use cubecl::prelude::Client;
 use tilefeed::host::{Coverage, DeviceMatrix, HostMatrix, Reference, Tolerance};
-use tilefeed::{DType, Decline, Device, Geometry, Matmul, Pins, Plan, Registry};
+use tilefeed::{
+    DType, Decline, Device, Geometry, Layout, Matmul, Pins, Plan, Registry, Scaling, Shape,
+};
 use tilefeed_core::catch_panic;
 
 use crate::tf32;
@@ -37,6 +39,8 @@ pub enum Data {
     Uniform(u64),
     /// Ones, whose sum outgrows a 16-bit accumulator.
     Ones,
+    /// -128 in int8 operands, whose products are then the largest, and ones elsewhere.
+    LowestInt8,
     /// A square identity times 0, 1, 2, ..., which TF32 cannot hold.
     IdentityTimesCount,
     /// NaNs, infinities, and the ends of f32's range, for an M and N of 24. Each must become what the
@@ -74,6 +78,20 @@ impl Case {
             allow_tf32: false,
             in_place: false,
         }
+    }
+
+    /// Gives 8-bit operands scales, and an output of f32. It comes before `batched`.
+    pub fn scaled(self, scaling: Scaling) -> Self {
+        self.with(|it| {
+            let shape = Shape::new(it.a.shape[0], it.b.shape[1], it.a.shape[1]);
+            it.out.dtype = DType::F32;
+            *it = Matmul {
+                a: it.a.clone(),
+                b: it.b.clone(),
+                out: it.out.clone(),
+                ..shape.scaled_matmul(Layout::RC, it.a.dtype, scaling)
+            };
+        })
     }
 
     /// Pads the pitch of A, B and the output to a multiple of `bytes`. It comes before `batched`.
@@ -224,7 +242,12 @@ impl Case {
             let values = match self.data {
                 Data::Integers(seed) => HostMatrix::integers(dense, 8 * seed + count),
                 Data::Uniform(seed) => HostMatrix::random(dense, 8 * seed + count),
-                Data::Ones | Data::Tf32Edges => HostMatrix::poisoned(dense, 0).filled(|| 1.0),
+                Data::LowestInt8 if geometry.dtype == DType::I8 => {
+                    HostMatrix::poisoned(dense, 0).filled(|| -128.0)
+                }
+                Data::Ones | Data::LowestInt8 | Data::Tf32Edges => {
+                    HostMatrix::poisoned(dense, 0).filled(|| 1.0)
+                }
                 Data::IdentityTimesCount => {
                     let (mut indices, side) = (0u32.., geometry.shape[0] as u32);
                     let value = |i| {

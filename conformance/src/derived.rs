@@ -1,7 +1,9 @@
 //! Cases whose sizes come from the plans that a strategy is valid in.
 
-use tilefeed::DType::{BF16, F16, F32};
-use tilefeed::{DType, Device, Engine, Flow, Pins, Plan, ReaderMode, Registry, Swizzle, Tile};
+use tilefeed::DType::{BF16, E4M3, F16, F32, I8};
+use tilefeed::{
+    DType, Device, Engine, Flow, Pins, Plan, ReaderMode, Registry, Scaling, Swizzle, Tile,
+};
 
 use crate::Case;
 
@@ -9,39 +11,62 @@ use crate::Case;
 pub fn cases(registry: &Registry, device: &Device, strategy: &'static str) -> Vec<Case> {
     let mut cases = Vec::new();
     for engine in Engine::ALL {
-        let dtype = if engine == Engine::Unit { F32 } else { F16 };
         let pins = Pins {
             strategy: Some(strategy.into()),
             engine: Some(engine),
             ..Pins::default()
         };
-        let plans = valid_plans(registry, device, pins, dtype);
-        let tiles = || plans.iter().map(|plan| plan.tile);
-        let area = |tile: &Tile| (tile.m * tile.n, tile.k);
-        let (Some(small), Some(large)) = (tiles().min_by_key(area), tiles().max_by_key(area))
-        else {
-            continue;
+        let dtypes: &[_] = if engine.has_tensor_cores() {
+            &[F16, E4M3, I8]
+        } else {
+            &[F32]
         };
-        let around = |tile| Around {
-            pins,
-            engine,
-            tile,
-            dtype,
-            stages: if device.has_barriers() { 3 } else { 2 },
-        };
-        cases.extend(around(small).roles(registry));
-        cases.extend(around(small).depths(&plans));
-        cases.extend(around(small).options());
-        cases.extend(around(small).partners(registry, strategy));
-        cases.extend(around(large).whole_tiles());
+        for &dtype in dtypes {
+            let plans = valid_plans(registry, device, pins, dtype);
+            let tiles = || plans.iter().map(|plan| plan.tile);
+            let area = |tile: &Tile| (tile.m * tile.n, tile.k);
+            let (Some(small), Some(large)) = (tiles().min_by_key(area), tiles().max_by_key(area))
+            else {
+                continue;
+            };
+            let [small, large] = [small, large].map(|tile| Around {
+                pins,
+                engine,
+                tile,
+                dtype,
+                stages: if device.has_barriers() { 3 } else { 2 },
+            });
+            cases.extend(large.whole_tiles());
+            // Each type has its own instruction, but the scales' way through the ring is the same for all.
+            if dtype != I8 {
+                cases.extend(small.roles(registry));
+                cases.extend(small.options());
+            }
+            if !dtype.is_quantized() {
+                cases.extend(small.depths(&plans));
+                cases.extend(small.partners(registry, strategy));
+            }
+        }
     }
+    // 8-bit cases that differ only in their layout have become the same.
+    cases.dedup_by(|a, b| a.name == b.name);
     cases
+}
+
+/// 8-bit operands get blocks of scales, which travel beside them.
+fn product(name: String, shape: [usize; 3], dtype: DType, layout: &str) -> Case {
+    let case = Case::new(name, shape, dtype, layout);
+    if dtype.is_quantized() {
+        case.scaled(Scaling::Block)
+    } else {
+        case
+    }
 }
 
 fn valid_plans(registry: &Registry, device: &Device, pins: Pins, dtype: DType) -> Vec<Plan> {
     let probe = Case {
         pins,
-        ..Case::new("", [512; 3], dtype, "rc")
+        ..product(String::new(), [512; 3], dtype, "rc")
     };
     let problem = probe.matmul.problem().expect("a dense cube is a product");
     let candidates = probe.registry(registry).candidates(device, &problem);
@@ -64,7 +89,16 @@ struct Around {
 
 impl Around {
     fn case(self, what: &str, shape: [u32; 3], layout: &str) -> Case {
-        let name = format!("{}/{}/{what}/{layout}", self.engine, self.tile);
+        // Copies can bring bytes to a tensor core in this layout alone.
+        let layout = if self.dtype.is_quantized() {
+            "rc"
+        } else {
+            layout
+        };
+        let name = format!(
+            "{}/{}/{}/{what}/{layout}",
+            self.engine, self.dtype, self.tile
+        );
         let pins = Pins {
             tile: Some(self.tile),
             stages: Some(self.stages),
@@ -74,7 +108,7 @@ impl Around {
         };
         Case {
             pins,
-            ..Case::new(name, shape.map(|side| side as usize), self.dtype, layout).padded(16)
+            ..product(name, shape.map(|side| side as usize), self.dtype, layout).padded(16)
         }
     }
 

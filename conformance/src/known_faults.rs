@@ -4,7 +4,7 @@
 use tilefeed::DType::{BF16, F16, F32, F64, I8};
 use tilefeed::{Engine, Geometry, Tile};
 
-use crate::{Case, Data, tf32};
+use crate::{Case, Data, narrow, tf32};
 
 const LAYOUTS: [&str; 4] = ["rr", "rc", "cr", "cc"];
 
@@ -17,6 +17,7 @@ pub fn known_faults() -> Vec<Case> {
         types(),
         terms(),
         stored_tiles(),
+        narrow::cases(),
     ]
     .concat()
 }

@@ -13,6 +13,7 @@
 mod case;
 mod derived;
 mod known_faults;
+mod narrow;
 mod report;
 mod tf32;
 

@@ -43,6 +43,34 @@ fn the_large_bf16_plan_is_the_hopper_kernel() {
     assert!(!sass.contains("NANOSLEEP"));
 }
 
+#[test]
+#[ignore = "needs NVRTC and cuobjdump"]
+fn large_8_bit_plans_feed_their_tensor_cores_with_no_spill() {
+    let folder = Folder::new();
+    for (options, instructions) in [
+        ("fp8 --scales row", &["QGMMA", "E4M3.E4M3", "UTMALDG"][..]),
+        ("fp8 --scales block", &["QGMMA", "E4M3.E4M3", "UTMALDG"]),
+        (
+            "e5m2 --scales tensor --out-dtype fp8",
+            &["QGMMA", "E5M2.E5M2", "UTMALDG"],
+        ),
+        ("i8", &["IGMMA", "S8.S8", "UTMALDG"]),
+        ("i8 --scales block", &["IGMMA", "S8.S8", "UTMALDG"]),
+        ("i8 --device sim:a100", &["IMMA.16832.S8.S8", "LDGSTS"]),
+        (
+            "fp8 --scales block --device sim:rtx4090",
+            &["QMMA.16832.F32.E4M3.E4M3", "LDGSTS"],
+        ),
+    ] {
+        let command =
+            format!("inspect 4096x4096x4096 --dtype {options} --cubin kernel.cubin --json");
+        let report = folder.tilefeed(&command).json();
+        assert_eq!(report["notices"], serde_json::json!([]), "{options}");
+        assert_eq!(report["stack_bytes"], 0, "{options}");
+        assert_mentions(&sass(&folder), instructions);
+    }
+}
+
 /// One round of the 8x16 register tile: 24 reads of 16 bytes feed 512 multiply-adds.
 #[test]
 #[ignore = "needs NVRTC and cuobjdump"]

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed};
-use tilefeed::{DType, Device, Engine, Flow, Geometry, Pins, Swizzle};
+use tilefeed::{DType, Device, Engine, Flow, Geometry, Pins, Scaling, Swizzle};
 use tilefeed_conformance::{Case, Data};
 use tilefeed_sim::Model;
 
@@ -30,6 +30,28 @@ prop_compose! {
             case = case.batched(a, b);
         }
         case.allow_tf32 = tf32;
+        case.holding(if exact { Data::Integers(seed) } else { Data::Uniform(seed) })
+    }
+}
+
+prop_compose! {
+    fn eight_bit_problems()(
+        shape in [1..150usize, 1..300usize, 1..400usize],
+        [a, b] in select(vec![[DType::E4M3; 2], [DType::E4M3, DType::E5M2], [DType::I8; 2], [DType::I8; 2], [DType::E5M2, DType::I8]]),
+        out in select(vec![DType::F32, DType::BF16, DType::F16, DType::E4M3, DType::E5M2]),
+        scaling in select(vec![Scaling::Tensor, Scaling::Row, Scaling::Block, Scaling::Block]),
+        layout in select(vec!["rc", "rc", "rc", "rr", "cr", "cc"]),
+        alignment in select(vec![1usize, 4, 16, 16, 16]),
+        offsets in [0..3usize, 0..3usize, 0..3usize],
+        batches in prop::option::of(select(vec![(2, 2), (1, 2), (3, 1)])),
+        exact in any::<bool>(),
+        seed in 0..1000u64,
+    ) -> Case {
+        let case = Case::new("random", shape, a, layout).scaled(scaling).with(|it| {
+            (it.b.dtype, it.out.dtype) = (b, out);
+            [it.a.offset, it.b.offset, it.out.offset] = offsets.map(|offset| offset * alignment);
+        });
+        let case = batches.into_iter().fold(case.padded(alignment), |case, (a, b)| case.batched(a, b));
         case.holding(if exact { Data::Integers(seed) } else { Data::Uniform(seed) })
     }
 }
@@ -121,6 +143,16 @@ proptest! {
     fn any_valid_plan_is_right_on_an_h100(case in problems(), wishes in wishes(), pick in any::<Index>()) {
         run_some_plan(Model::H100, case, wishes, pick);
     }
+
+    #[test]
+    fn any_valid_8_bit_plan_is_right_on_any_device(
+        model in select(vec![Model::H100, Model::H100, Model::H100, Model::Rtx4090, Model::A100, Model::WebGpu]),
+        case in eight_bit_problems(),
+        wishes in wishes(),
+        pick in any::<Index>(),
+    ) {
+        run_some_plan(model, case, wishes, pick);
+    }
 }
 
 proptest! {
@@ -133,7 +165,7 @@ proptest! {
 
     #[test]
     fn any_valid_plan_is_right_on_webgpu(
-        case in problems().prop_filter("WebGPU's types", |case| matches!(case.matmul.a.dtype, DType::F16 | DType::F32)),
+        case in problems().prop_filter("WebGPU's types", |case| case.matmul.a.dtype != DType::F64),
         wishes in wishes(),
         pick in any::<Index>(),
     ) {

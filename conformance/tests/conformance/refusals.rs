@@ -89,8 +89,12 @@ fn strict_mode_declines_what_relaxed_mode_guards() {
 
 #[test]
 fn a_device_says_what_it_lacks() {
-    let why = choose(Model::WebGpu, &Case::new("", [8; 3], BF16, "rc")).unwrap_err();
-    assert!(why.contains("the device has no bf16"), "{why}");
+    let why = choose(
+        Model::WebGpu,
+        &Case::new("", [8; 3], tilefeed::DType::F64, "rc"),
+    )
+    .unwrap_err();
+    assert!(why.contains("the device has no f64"), "{why}");
     assert_eq!(
         decline(
             Model::A100,

@@ -1,7 +1,7 @@
 //! The portable path on a real Vulkan driver.
 
 use cubecl::prelude::Client;
-use tilefeed::{Device, Engine, Pins};
+use tilefeed::{Device, Pins};
 use tilefeed_conformance::{Case, Data, Outcome, cases, known_faults, run};
 
 use crate::{register_tiles, registry, threads};
@@ -30,6 +30,11 @@ fn sync_strided_conforms() {
             "alpha-zero",
             "beta-zero",
             "offset",
+            "vector-width",
+            "wide-sums",
+            "narrow-output",
+            "scales/e4m3",
+            "scales/i8",
         ];
         if kinds.iter().any(|kind| name.starts_with(kind)) {
             assert!(matches!(outcome, Outcome::Passed(_)), "{name}: {outcome:?}");
@@ -70,28 +75,13 @@ fn a_sum_too_long_for_the_driver_is_split_or_declined_but_never_cut_short() {
     assert!(!matches!(long(200_000, Some(1)), Outcome::Failed(_)));
 }
 
-/// The driver has no bf16, and no tensor cores to pin.
+/// The driver has no tensor cores to pin.
 #[test]
 #[ignore = "needs a Vulkan driver"]
-fn the_cases_that_it_declines_as_written_are_right_in_f16() {
-    let client = client();
-    let wanted =
-        |case: &Case| ["vector-width", "many-batches", "wide-sums"].contains(&case.name.as_str());
-    let cases: Vec<_> = known_faults().into_iter().filter(wanted).collect();
-    assert_eq!(cases.len(), 3);
-    for case in cases {
-        let case = Case {
-            pins: Pins::default(),
-            ..case
-        }
-        .with(|it| {
-            [it.a.dtype, it.b.dtype, it.out.dtype] = [tilefeed::DType::F16; 3];
-        });
-        let outcome = case.run(&client, &registry());
-        assert!(
-            matches!(outcome, Outcome::Passed(plan) if plan.engine == Engine::Unit),
-            "{}: {outcome:?}",
-            case.name
-        );
-    }
+fn more_batches_than_its_grid_holds_are_right() {
+    let mut cases = known_faults().into_iter();
+    let case = cases.find(|case| case.name == "many-batches").unwrap();
+    let pins = Pins::default();
+    let outcome = Case { pins, ..case }.run(&client(), &registry());
+    assert!(matches!(outcome, Outcome::Passed(_)), "{outcome:?}");
 }

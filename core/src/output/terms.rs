@@ -50,7 +50,8 @@ impl TermsLaunch {
 
 #[cube]
 impl Terms {
-    pub fn apply(&self, sum: Acc, batch: &Sequence<u32>, row: u32, column: u32) -> Term {
+    /// A sum times its scales.
+    pub fn scale(&self, sum: Acc, batch: &Sequence<u32>, row: u32, column: u32) -> Term {
         let mut value = Term::cast_from(sum);
         // Each of these has one scale for all of K.
         #[comptime]
@@ -61,7 +62,12 @@ impl Terms {
         if let ComptimeOption::Some(scales) = &self.scales_b {
             value *= Term::cast_from(scales.get(batch, 0u32, column));
         }
-        value = self.alpha.get::<Term>() * value;
+        value
+    }
+
+    /// The rest.
+    pub fn complete(&self, scaled: Term, batch: &Sequence<u32>, row: u32, column: u32) -> Term {
+        let mut value = self.alpha.get::<Term>() * scaled;
         #[comptime]
         if let ComptimeOption::Some(c) = &self.c {
             value += self.beta.get::<Term>() * c.get::<Term>(batch, row, column);

@@ -77,9 +77,7 @@ impl Writer {
             for i in part * width..(part + 1) * width {
                 run.push(sums[i as usize]);
             }
-            if self.contains(row, column + part * width) {
-                self.write_run(batch, row, column + part * width, &run);
-            }
+            self.write_run(batch, row, column + part * width, &run);
         }
     }
 
@@ -87,30 +85,62 @@ impl Writer {
     /// meaningless.
     pub fn value(&self, batch: &Sequence<u32>, row: u32, column: u32, sum: Acc) -> f32 {
         let (row, column) = (row.min(self.rows - 1), column.min(self.columns - 1));
-        f32::cast_from(self.terms.apply(sum, batch, row, column))
+        let scaled = self.terms.scale(sum, batch, row, column);
+        f32::cast_from(self.terms.complete(scaled, batch, row, column))
     }
 
     fn write_run(&mut self, batch: &Sequence<u32>, row: u32, column: u32, sums: &Sequence<Acc>) {
-        let element = self.addressing.element(batch, row, column);
         if comptime!(self.shape.is_partial) {
-            self.out.write::<Acc>(element, sums);
-        } else {
-            let c = if comptime!(self.in_place) {
-                self.out.read(element)
-            } else {
-                Sequence::<Term>::new()
-            };
-            let mut values = Sequence::<Term>::new();
-            #[unroll]
-            for i in 0..comptime!(self.shape.width) {
-                let mut value = self.terms.apply(sums[i as usize], batch, row, column + i);
-                if comptime!(self.in_place) {
-                    value += self.terms.beta.get::<Term>() * c[i as usize];
-                }
-                values.push(value);
+            if self.contains(row, column) {
+                let element = self.addressing.element(batch, row, column);
+                self.out.write::<Acc>(element, sums);
             }
-            self.out.write::<Term>(element, &values);
+        } else {
+            let scaled = self.scale(batch, row, column, sums);
+            if self.contains(row, column) {
+                self.complete(batch, row, column, &scaled);
+            }
         }
+    }
+
+    /// It precedes the test of the edge: with no branch between them, a tile's scales are all in flight
+    /// at once, and each is read once for all its rows.
+    fn scale(
+        &self,
+        batch: &Sequence<u32>,
+        row: u32,
+        column: u32,
+        sums: &Sequence<Acc>,
+    ) -> Sequence<Term> {
+        let width = comptime!(self.shape.width);
+        let (row, column) = (row.min(self.rows - 1), column.min(self.columns - width));
+        let mut scaled = Sequence::<Term>::new();
+        #[unroll]
+        for i in 0..width {
+            scaled.push(self.terms.scale(sums[i as usize], batch, row, column + i));
+        }
+        scaled
+    }
+
+    fn complete(&mut self, batch: &Sequence<u32>, row: u32, column: u32, scaled: &Sequence<Term>) {
+        let element = self.addressing.element(batch, row, column);
+        let c = if comptime!(self.in_place) {
+            self.out.read(element)
+        } else {
+            Sequence::<Term>::new()
+        };
+        let mut values = Sequence::<Term>::new();
+        #[unroll]
+        for i in 0..comptime!(self.shape.width) {
+            let mut value = self
+                .terms
+                .complete(scaled[i as usize], batch, row, column + i);
+            if comptime!(self.in_place) {
+                value += self.terms.beta.get::<Term>() * c[i as usize];
+            }
+            values.push(value);
+        }
+        self.out.write::<Term>(element, &values);
     }
 
     fn contains(&self, row: u32, column: u32) -> bool {
