@@ -85,12 +85,9 @@ impl Case {
         self.with(|it| {
             let shape = Shape::new(it.a.shape[0], it.b.shape[1], it.a.shape[1]);
             it.out.dtype = DType::F32;
-            *it = Matmul {
-                a: it.a.clone(),
-                b: it.b.clone(),
-                out: it.out.clone(),
-                ..shape.scaled_matmul(Layout::RC, it.a.dtype, scaling)
-            };
+            let scaled = shape.scaled_matmul(Layout::RC, it.a.dtype, scaling);
+            (it.scale_a, it.block_a) = (scaled.scale_a, scaled.block_a);
+            (it.scale_b, it.block_b) = (scaled.scale_b, scaled.block_b);
         })
     }
 
