@@ -88,8 +88,8 @@ fn scales() -> Vec<Case> {
         blocks("scales/only-b-along-k", [1, k], [128, 128]),
         blocks("scales/unequal-depths", [3, 64], [256, 24]),
         blocks("scales/no-step-fits", [1, 48], [48, 16]),
-        block("scales/column-major").with(|it| {
-            it.scale_a = Some(Geometry::row_major(&[k.div_ceil(128), m], F32).transposed());
+        block("scales/row-major").with(|it| {
+            it.scale_a = Some(Geometry::row_major(&[m, k.div_ceil(128)], F32));
         }),
         block("scales/batched").batched(2, 2).with(|it| {
             it.scale_b = Some(Geometry::row_major(
@@ -147,6 +147,8 @@ fn outputs() -> Vec<Case> {
     cases.extend([
         scaled("narrow-output/saturated", E4M3, Scaling::Row)
             .with(|it| (it.alpha, it.out.dtype) = (4.0, E4M3)),
+        scaled("8-bit/f64-bias", E4M3, Scaling::Row)
+            .with(|it| it.bias = Some(Geometry::row_major(&[1], F64))),
         scaled("8-bit/f64-output", I8, Scaling::Row)
             .with(|it| it.out.dtype = F64)
             .holding(Data::Uniform(8)),

@@ -59,7 +59,8 @@ impl Scaling {
         Side::BOTH.into_iter().filter_map(of_side).max()
     }
 
-    /// Gives both operands of a product of this shape their scales, row-major, a set for each batch.
+    /// Gives both operands of a product of this shape their scales, a set for each batch. A's blocks are
+    /// column-major, so that those of one step through K lie together.
     pub(crate) fn applied_to(
         self,
         matmul: Matmul<Geometry>,
@@ -71,11 +72,12 @@ impl Scaling {
             Geometry::row_major(&[&batch[..], &blocks].concat(), DType::F32)
         };
         let one = || Geometry::row_major(&[1], DType::F32);
+        let [rows, depth] = Self::BLOCK_A;
         match self {
             Self::Tensor => matmul.scale_a(one()).scale_b(one()),
             Self::Row => (matmul.scale_a(scales([m, 1], [1, 1]))).scale_b(scales([1, n], [1, 1])),
             Self::Block => matmul
-                .block_scale_a(scales([m, k], Self::BLOCK_A), Self::BLOCK_A)
+                .block_scale_a(scales([k, m], [depth, rows]).transposed(), Self::BLOCK_A)
                 .block_scale_b(scales([k, n], Self::BLOCK_B), Self::BLOCK_B),
         }
     }

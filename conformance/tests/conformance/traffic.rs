@@ -89,7 +89,7 @@ fn large_8_bit_plans_meet_no_bank_conflict_and_read_little_but_their_operands() 
         assert_eq!((ran, counters.bank_conflicts), (plan, 0), "{}", case.name);
 
         let needed = ((2 * m + n) * k) as f64;
-        let excess = counters.global_bytes_read as f64 / needed - 1.0;
+        let excess = (32 * counters.global_sectors_read) as f64 / needed - 1.0;
         assert!((0.0..0.05).contains(&excess), "{}: {excess}", case.name);
     }
 }

@@ -144,7 +144,7 @@ impl Multiplier for MmaEngine {
 
     fn finish(&mut self) {}
 
-    fn sums(&self) -> Sums {
+    fn sums(&self) -> Sums<Acc> {
         let map = comptime!(self.step.map());
         let mut values = Sequence::<Acc>::new();
         #[unroll]
@@ -152,7 +152,7 @@ impl Multiplier for MmaEngine {
             let index = comptime!(map.register(i) as usize);
             values.push(Acc::cast_from(self.sums[index / 4].extract(index % 4)));
         }
-        Sums {
+        Sums::<Acc> {
             values,
             top: self.row,
             left: self.column,

@@ -22,6 +22,7 @@ use instruction::Instruction;
 use promotion::Promoted;
 pub(crate) use sums::{SumMap, Sums};
 
+use crate::backend::types::Acc;
 use crate::decline::Decline;
 use crate::device::Device;
 use crate::dtype::DType;
@@ -249,5 +250,5 @@ pub(crate) trait Multiplier: CubeType + Sized {
     fn finish(&mut self);
 
     /// The sums, once it has finished.
-    fn sums(&self) -> Sums;
+    fn sums(&self) -> Sums<Acc>;
 }

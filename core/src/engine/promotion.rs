@@ -51,14 +51,14 @@ impl<E: Multiplier> Multiplier for Promoted<E> {
 
     fn finish(&mut self) {}
 
-    fn sums(&self) -> Sums {
+    fn sums(&self) -> Sums<Acc> {
         let sums = self.engine.sums();
         let mut values = Sequence::<Acc>::new();
         #[unroll]
         for i in 0..self.totals.len() {
             values.push(self.totals[i]);
         }
-        Sums {
+        Sums::<Acc> {
             values,
             top: sums.top,
             left: sums.left,
@@ -69,7 +69,7 @@ impl<E: Multiplier> Multiplier for Promoted<E> {
 
 /// One multiply-add for each sum, and one multiply for each run of a row that shares B's scale.
 #[cube]
-fn add(totals: &mut Array<Acc>, sums: &Sums, slot: &Sequence<Stage>, #[comptime] step: Step) {
+fn add(totals: &mut Array<Acc>, sums: &Sums<Acc>, slot: &Sequence<Stage>, #[comptime] step: Step) {
     let map = comptime!(sums.map);
     let run = comptime!(columns_to_a_scale(&step));
     let mut rows = Sequence::<Acc>::new();

@@ -2,7 +2,6 @@
 
 use cubecl::prelude::*;
 
-use crate::backend::types::Acc;
 use crate::backend::values::lane;
 
 /// Some rows, or columns, counted from the first of them.
@@ -61,9 +60,9 @@ impl SumMap {
 
 /// The values, with what it takes to place them.
 #[derive(CubeType)]
-pub struct Sums {
+pub struct Sums<T: Scalar> {
     /// Row by row.
-    pub values: Sequence<Acc>,
+    pub values: Sequence<T>,
     /// Where they start in the tile: this unit's, or in quads the whole plane's.
     pub top: u32,
     pub left: u32,
@@ -72,8 +71,8 @@ pub struct Sums {
 }
 
 #[cube]
-impl Sums {
-    pub fn at(&self, #[comptime] i: u32, #[comptime] j: u32) -> Acc {
+impl<T: Scalar> Sums<T> {
+    pub fn at(&self, #[comptime] i: u32, #[comptime] j: u32) -> T {
         self.values[comptime!((i * self.map.columns.count + j) as usize)]
     }
 

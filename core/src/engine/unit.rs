@@ -118,14 +118,14 @@ impl Multiplier for UnitEngine {
 
     fn finish(&mut self) {}
 
-    fn sums(&self) -> Sums {
+    fn sums(&self) -> Sums<Acc> {
         let map = comptime!(self.step.map());
         let mut values = Sequence::<Acc>::new();
         #[unroll]
         for i in 0..map.count() as usize {
             values.push(self.sums[i / 4].extract(i % 4));
         }
-        Sums {
+        Sums::<Acc> {
             values,
             top: self.row,
             left: self.column,

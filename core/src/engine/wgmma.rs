@@ -40,6 +40,7 @@ pub const DESCRIPTION: Description = Description {
     rows_read: |m, n, planes| m + n * planes / WARPGROUP as f64,
 };
 
+// The manual's list of integer shapes ends at 224 columns, but ptxas and CUTLASS have all up to 256.
 fn planes(tile: Tile, [a, _]: [Load; 2]) -> Result<u32, &'static str> {
     match tile.m {
         _ if a.stage.dtype.is_integer() && tile.n > 32 && !tile.n.is_multiple_of(16) => {
@@ -103,7 +104,7 @@ impl Multiplier for WgmmaEngine {
         gpu_asm!("wgmma.wait_group.sync.aligned 0;");
     }
 
-    fn sums(&self) -> Sums {
+    fn sums(&self) -> Sums<Acc> {
         let map = comptime!(self.step.map());
         let kind = comptime!(self.step.arithmetic.accumulator.ptx());
         let mut values = Sequence::<Acc>::new();
@@ -114,7 +115,7 @@ impl Multiplier for WgmmaEngine {
             gpu_asm!("mov.{kind} {}, acc{index};", out(_) value, options(nomem));
             values.push(Acc::cast_from(value));
         }
-        Sums {
+        Sums::<Acc> {
             values,
             top: ROWS * self.plane,
             left: 0,

@@ -90,8 +90,7 @@ impl<'a> Programs<'a> {
         };
         let elements = problem.batches as usize * problem.m as usize * problem.n as usize;
         let vectors = elements / shape.width as usize;
-        let total = self.valid.arithmetic().total();
-        let are_integers = total == Accumulator::I32;
+        let are_integers = self.valid.arithmetic().total() == Accumulator::I32;
         let arguments = ReduceLaunch::new(
             sums.map(buffer).into(),
             self.plan.split_k,
@@ -107,12 +106,12 @@ impl<'a> Programs<'a> {
             cluster: 1,
             address_type: device.address_type(problem.span)?,
         };
-        let mut types = self.types(problem, shape);
-        types.partial = total.elem();
-        if are_integers {
-            types.acc = types.term;
-        }
-        Ok(Launch::new(self.client, grid, types, arguments))
+        Ok(Launch::new(
+            self.client,
+            grid,
+            self.types(problem, shape),
+            arguments,
+        ))
     }
 
     /// It reads the operands and their scales from `input`, and all else from `output`.
@@ -123,7 +122,8 @@ impl<'a> Programs<'a> {
         output: Memory,
     ) -> Result<Launch<Pipeline>, Decline> {
         let (device, spec) = (&self.device, self.valid.spec);
-        let widest = run_length(spec.step().map()).min(device.vector_width(problem.out.dtype));
+        let widest = run_length(spec.step().map(), problem.epilogue_dtype())
+            .min(device.vector_width(problem.out.dtype));
         let shape = WriteShape {
             width: problem.out.vector_width(widest),
             check_rows: spec.operands[0].load.checks_outer(),
@@ -202,13 +202,17 @@ impl<'a> Programs<'a> {
                 .map_or(out, |view| device.format(view.dtype))
                 .carrier()
         };
+        let (term, stored) = match shape.is_partial {
+            true => (acc, acc),
+            false => (problem.epilogue_dtype().into(), out.carrier()),
+        };
         Types {
             elem: device.format(arithmetic.inputs[0]).carrier(),
             width: device.vector_width(arithmetic.inputs[0]),
             partial: arithmetic.accumulator.elem(),
             acc,
-            term: problem.epilogue_dtype().into(),
-            out: if shape.is_partial { acc } else { out.carrier() },
+            term,
+            out: stored,
             out_width: out.carriers(shape.width),
             run: shape.width,
             addend: carrier(&problem.c),

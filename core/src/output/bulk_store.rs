@@ -9,7 +9,7 @@ use cubecl::server::BufferBinding;
 
 use super::writer::Writer;
 use crate::backend::labels::{here, name};
-use crate::backend::types::Out;
+use crate::backend::types::{Out, Term};
 use crate::backend::values::lane;
 use crate::decline::Decline;
 use crate::dtype::DType;
@@ -171,7 +171,7 @@ impl Staging {
     }
 
     /// Sends what is left of the last tile, and takes this one.
-    pub fn write(&mut self, writer: &Writer, sums: &Sums, work: &Work) {
+    pub fn write(&mut self, writer: &Writer, sums: &Sums<Term>, work: &Work) {
         let first_held = comptime!(self.first_held);
         let count = comptime!(self.layout.columns / 16);
         self.send_all(writer);
@@ -282,7 +282,7 @@ impl Staging {
 
 /// The values of the tile's `index`-th 16 columns.
 #[cube]
-fn pack(writer: &Writer, sums: &Sums, work: &Work, #[comptime] index: u32) -> Block {
+fn pack(writer: &Writer, sums: &Sums<Term>, work: &Work, #[comptime] index: u32) -> Block {
     let mut block = Block::empty();
     #[unroll]
     for matrix in 0..4u32 {

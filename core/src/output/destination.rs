@@ -56,7 +56,7 @@ impl Destination {
     }
 
     /// Rounds a run, and stores it from an element on.
-    pub fn write<T: Scalar>(&mut self, element: usize, values: &Sequence<T>) {
+    pub fn write(&mut self, element: usize, values: &Sequence<Term>) {
         let format = comptime!(self.format);
         let (run, per_carrier) = comptime!((self.run, format.per_carrier()));
         let index = element / comptime!(run.max(per_carrier) as usize);
@@ -65,7 +65,7 @@ impl Destination {
             let shift = element as u32 % per_carrier * bits;
             let word = &self.words.as_ref().unwrap().data[index];
             word.fetch_and(!(comptime!((1u32 << (run * bits)) - 1).runtime() << shift));
-            word.fetch_or(pack::<T>(values, 0u32, run, format) << shift);
+            word.fetch_or(pack(values, 0u32, run, format) << shift);
         } else {
             let mut vector = Vector::<Out, OutWidth>::empty();
             #[unroll]
@@ -73,7 +73,7 @@ impl Destination {
                 let carrier = if comptime!(format.storage == Storage::Native) {
                     Out::cast_from(values[i as usize])
                 } else {
-                    Out::cast_from(pack::<T>(values, i * per_carrier, per_carrier, format))
+                    Out::cast_from(pack(values, i * per_carrier, per_carrier, format))
                 };
                 vector.insert(i as usize, carrier);
             }
@@ -84,8 +84,8 @@ impl Destination {
 
 /// The bits of `count` values from `first` on, the first of them lowest.
 #[cube]
-fn pack<T: Scalar>(
-    values: &Sequence<T>,
+fn pack(
+    values: &Sequence<Term>,
     #[comptime] first: u32,
     #[comptime] count: u32,
     #[comptime] format: Format,

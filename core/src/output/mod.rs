@@ -12,13 +12,15 @@ use cubecl::prelude::*;
 use bulk_store::{BulkStore, Staging};
 use writer::Writer;
 
-use crate::backend::types::Acc;
+use crate::backend::types::{Acc, Term};
+use crate::dtype::DType;
 use crate::engine::{SumMap, Sums};
 use crate::schedule::Work;
 
-/// How many neighbouring columns of the output one unit can write.
-pub fn run_length(map: SumMap) -> u32 {
-    if map.in_quads {
+/// How many neighbouring columns of the output one unit can write, of sums of this type.
+pub fn run_length(map: SumMap, term: DType) -> u32 {
+    // A shuffle carries 32 bits.
+    if map.in_quads && term.bits() == 32 {
         quad::run_length(map)
     } else {
         map.columns.run
@@ -43,11 +45,12 @@ impl Store {
     }
 
     /// Writes a tile. A bulk store may hold some of it back, to get on with the next.
-    pub fn write(&mut self, writer: &mut Writer, sums: &Sums, work: &Work) {
+    pub fn write(&mut self, writer: &mut Writer, sums: &Sums<Acc>, work: &Work) {
+        let sums = writer.scaled(sums, work);
         #[comptime]
         match &mut self.staging {
-            ComptimeOption::Some(staging) => staging.write(&*writer, sums, work),
-            ComptimeOption::None => write_directly(writer, sums, work),
+            ComptimeOption::Some(staging) => staging.write(&*writer, &sums, work),
+            ComptimeOption::None => write_directly(writer, &sums, work),
         }
     }
 
@@ -69,7 +72,7 @@ impl Store {
 }
 
 #[cube]
-fn write_directly(writer: &mut Writer, sums: &Sums, work: &Work) {
+fn write_directly(writer: &mut Writer, sums: &Sums<Term>, work: &Work) {
     let map = comptime!(sums.map);
     // Quads trade sums along a whole row, for longer runs than their own.
     let run = comptime!(if map.in_quads {
@@ -82,7 +85,7 @@ fn write_directly(writer: &mut Writer, sums: &Sums, work: &Work) {
         let row = work.row + sums.row(i);
         #[unroll]
         for part in 0..map.columns.count / run {
-            let mut values = Sequence::<Acc>::new();
+            let mut values = Sequence::<Term>::new();
             #[unroll]
             for j in part * run..(part + 1) * run {
                 values.push(sums.at(i, j));

@@ -6,7 +6,7 @@
 use cubecl::prelude::*;
 
 use super::writer::Writer;
-use crate::backend::types::Acc;
+use crate::backend::types::Term;
 use crate::backend::values::lane;
 use crate::engine::SumMap;
 use crate::ptx::plane::shuffle_xor;
@@ -23,7 +23,7 @@ pub fn write_row(
     batch: &Sequence<u32>,
     row: u32,
     column: u32,
-    sums: &Sequence<Acc>,
+    sums: &Sequence<Term>,
 ) {
     let run = comptime!(writer.shape.width.max(2));
     let pairs = run / 2;
@@ -31,7 +31,7 @@ pub fn write_row(
     let first = column + member % pairs * 8 + member / pairs * run;
     #[unroll]
     for group in 0..sums.len().comptime() as u32 / run {
-        let mut values = Sequence::<Acc>::new();
+        let mut values = Sequence::<Term>::new();
         #[unroll]
         for i in 0..run {
             values.push(sums[(group * run + i) as usize]);
@@ -43,7 +43,7 @@ pub fn write_row(
 
 /// Among each `lanes` neighbours, gives lane `i` the `i`-th pair of every one.
 #[cube]
-fn transpose(values: Sequence<Acc>, #[comptime] lanes: u32) -> Sequence<Acc> {
+fn transpose(values: Sequence<Term>, #[comptime] lanes: u32) -> Sequence<Term> {
     if comptime!(lanes == 1) {
         values
     } else {
@@ -54,17 +54,17 @@ fn transpose(values: Sequence<Acc>, #[comptime] lanes: u32) -> Sequence<Acc> {
 
 /// One round of a butterfly: lanes that are `distance` apart swap pairs that are as far apart.
 #[cube]
-fn exchange(values: &Sequence<Acc>, #[comptime] distance: u32) -> Sequence<Acc> {
+fn exchange(values: &Sequence<Term>, #[comptime] distance: u32) -> Sequence<Term> {
     let is_upper = lane() & distance != 0;
     let apart = 2 * distance as usize;
-    let mut exchanged = Sequence::<Acc>::new();
+    let mut exchanged = Sequence::<Term>::new();
     #[unroll]
     for block in 0..values.len().comptime() / (2 * apart) {
-        let mut upper_half = Sequence::<Acc>::new();
+        let mut upper_half = Sequence::<Term>::new();
         #[unroll]
         for i in 2 * block * apart..(2 * block + 1) * apart {
             let sent = select(is_upper, values[i], values[i + apart]);
-            let received = shuffle_xor::<Acc>(sent, distance);
+            let received = shuffle_xor::<Term>(sent, distance);
             exchanged.push(select(is_upper, received, values[i]));
             upper_half.push(select(is_upper, values[i + apart], received));
         }

@@ -3,8 +3,9 @@
 use cubecl::prelude::*;
 
 use super::writer::Writer;
-use crate::backend::types::{Acc, Partial, Run};
+use crate::backend::types::{Acc, Run, Term};
 use crate::schedule::Batches;
+use crate::side::Side;
 
 /// Units in one of its cubes.
 pub const UNITS: u32 = 128;
@@ -14,7 +15,7 @@ pub const UNITS: u32 = 128;
 #[derive(CubeType, CubeLaunch)]
 pub struct Reduce {
     /// `[parts, batches, M, N]`, in vectors as wide as the writer's.
-    partial_sums: ComptimeOption<Box<[Vector<Partial, Run>]>>,
+    partial_sums: ComptimeOption<Box<[Vector<Acc, Run>]>>,
     parts: u32,
     /// Vectors in one part.
     vectors: usize,
@@ -39,25 +40,29 @@ impl Reduce {
             let rows = self.writer.rows as usize;
             let columns = self.writer.columns as usize;
             let batch = self.batches.position((element / columns / rows) as u32);
-            let mut sums = Sequence::<Acc>::new();
-            #[unroll]
-            for i in 0..width {
-                sums.push(sum.extract(i));
-            }
-            self.writer.write(
-                &batch,
+            let (row, column) = (
                 (element / columns % rows) as u32,
                 (element % columns) as u32,
-                &sums,
             );
+            let scale = self.writer.terms.scale(Side::A, &batch, row);
+            let mut sums = Sequence::<Term>::new();
+            #[unroll]
+            for i in 0..width {
+                sums.push(
+                    sum.extract(i)
+                        * scale
+                        * self.writer.terms.scale(Side::B, &batch, column + i as u32),
+                );
+            }
+            self.writer.write(&batch, row, column, &sums);
         }
     }
 
-    fn total(&self, vector: usize) -> Vector<Acc, Run> {
+    fn total(&self, vector: usize) -> Vector<Term, Run> {
         #[comptime]
         match &self.partial_sums {
             ComptimeOption::Some(partial_sums) => {
-                let mut low = Vector::<Partial, Run>::from_int(0);
+                let mut low = Vector::<Acc, Run>::from_int(0);
                 let mut high = Vector::<i32, Run>::from_int(0);
                 for part in 0..self.parts {
                     let sum = partial_sums[part as usize * self.vectors + vector];
@@ -76,15 +81,15 @@ impl Reduce {
                     Vector::cast_from(low)
                 }
             }
-            ComptimeOption::None => Vector::<Acc, Run>::from_int(0),
+            ComptimeOption::None => Vector::<Term, Run>::from_int(0),
         }
     }
 }
 
 /// `high * 2^16 + low`, of which both terms are exact in f32 up to 2^40, so that it is rounded once.
 #[cube]
-fn join(high: Vector<i32, Run>, low: Vector<i32, Run>) -> Vector<Acc, Run> {
+fn join(high: Vector<i32, Run>, low: Vector<i32, Run>) -> Vector<Term, Run> {
     let carry = low >> Vector::new(16);
-    let low = Vector::<Acc, Run>::cast_from(low - (carry << Vector::new(16)));
-    Vector::<Acc, Run>::cast_from(high + carry) * Vector::<Acc, Run>::from_int(65_536) + low
+    let low = Vector::<Term, Run>::cast_from(low - (carry << Vector::new(16)));
+    Vector::<Term, Run>::cast_from(high + carry) * Vector::<Term, Run>::from_int(65_536) + low
 }

@@ -3,7 +3,7 @@
 use cubecl::prelude::*;
 use cubecl::server::BufferBinding;
 
-use crate::backend::types::{Acc, Addend, Bias, Term};
+use crate::backend::types::{Addend, Bias, Term};
 use crate::device::Device;
 use crate::memory::scalars::{Scalars, ScalarsLaunch, ScaleTensor, ScaleTensorLaunch};
 use crate::problem::{Matmul, Problem, View};
@@ -50,23 +50,27 @@ impl TermsLaunch {
 
 #[cube]
 impl Terms {
-    /// A sum times its scales.
-    pub fn scale(&self, sum: Acc, batch: &Sequence<u32>, row: u32, column: u32) -> Term {
-        let mut value = Term::cast_from(sum);
-        // Each of these has one scale for all of K.
+    /// The scale that a row of A, or a column of B, has for all of K.
+    pub fn scale(&self, #[comptime] side: Side, batch: &Sequence<u32>, line: u32) -> Term {
+        let scales = if comptime!(side == Side::A) {
+            &self.scales_a
+        } else {
+            &self.scales_b
+        };
+        let (row, column) = if comptime!(side == Side::A) {
+            (line, 0u32.runtime())
+        } else {
+            (0u32.runtime(), line)
+        };
         #[comptime]
-        if let ComptimeOption::Some(scales) = &self.scales_a {
-            value *= Term::cast_from(scales.get(batch, row, 0u32));
+        match scales {
+            ComptimeOption::Some(scales) => Term::cast_from(scales.get(batch, row, column)),
+            ComptimeOption::None => Term::from_int(1),
         }
-        #[comptime]
-        if let ComptimeOption::Some(scales) = &self.scales_b {
-            value *= Term::cast_from(scales.get(batch, 0u32, column));
-        }
-        value
     }
 
-    /// The rest.
-    pub fn complete(&self, scaled: Term, batch: &Sequence<u32>, row: u32, column: u32) -> Term {
+    /// All that follows the scales.
+    pub fn apply(&self, scaled: Term, batch: &Sequence<u32>, row: u32, column: u32) -> Term {
         let mut value = self.alpha.get::<Term>() * scaled;
         #[comptime]
         if let ComptimeOption::Some(c) = &self.c {

@@ -9,8 +9,11 @@ use super::terms::{Terms, TermsLaunch};
 use crate::backend::labels::here;
 use crate::backend::types::{Acc, Term};
 use crate::device::Device;
+use crate::engine::Sums;
 use crate::memory::addressing::{Addressing, AddressingLaunch};
 use crate::problem::{Matmul, Problem};
+use crate::schedule::Work;
+use crate::side::Side;
 
 #[derive(CubeType, CubeLaunch)]
 pub struct Writer {
@@ -19,7 +22,7 @@ pub struct Writer {
     pub rows: u32,
     pub columns: u32,
     pub bulk: ComptimeOption<BulkTarget>,
-    terms: Terms,
+    pub terms: Terms,
     /// Whether C is read through the output's own binding: arguments may not alias.
     #[cube(comptime)]
     in_place: bool,
@@ -66,63 +69,62 @@ impl WriterLaunch {
 
 #[cube]
 impl Writer {
-    /// Writes the sums of neighbouring columns, from `column` on, leaving out what is over the edge.
-    pub fn write(&mut self, batch: &Sequence<u32>, row: u32, column: u32, sums: &Sequence<Acc>) {
+    /// A tile's sums times their scales. Each scale is read once, and with no branch between them
+    /// they are all in flight together. Over the edge, any will do.
+    pub fn scaled(&self, sums: &Sums<Acc>, work: &Work) -> Sums<Term> {
+        let map = comptime!(sums.map);
+        let mut columns = Sequence::<Term>::new();
+        #[unroll]
+        for j in 0..map.columns.count {
+            let column = (work.column + sums.column(j)).min(self.columns - 1);
+            columns.push(self.terms.scale(Side::B, &work.batch, column));
+        }
+        let mut values = Sequence::<Term>::new();
+        #[unroll]
+        for i in 0..map.rows.count {
+            let row = (work.row + sums.row(i)).min(self.rows - 1);
+            let row = self.terms.scale(Side::A, &work.batch, row);
+            #[unroll]
+            for j in 0..map.columns.count {
+                values.push(Term::cast_from(sums.at(i, j)) * row * columns[j as usize]);
+            }
+        }
+        Sums::<Term> {
+            values,
+            top: sums.top,
+            left: sums.left,
+            map,
+        }
+    }
+
+    /// Writes the scaled sums of neighbouring columns, from `column` on, leaving out what is over the edge.
+    pub fn write(&mut self, batch: &Sequence<u32>, row: u32, column: u32, sums: &Sequence<Term>) {
         here();
         let width = comptime!(self.shape.width);
         #[unroll]
         for part in 0..sums.len().comptime() as u32 / width {
-            let mut run = Sequence::<Acc>::new();
-            #[unroll]
-            for i in part * width..(part + 1) * width {
-                run.push(sums[i as usize]);
+            if self.contains(row, column + part * width) {
+                self.write_run(batch, row, column + part * width, sums, part * width);
             }
-            self.write_run(batch, row, column + part * width, &run);
         }
     }
 
     /// The value of one element, for a caller that stores it another way. Over the edge, it is
     /// meaningless.
-    pub fn value(&self, batch: &Sequence<u32>, row: u32, column: u32, sum: Acc) -> f32 {
+    pub fn value(&self, batch: &Sequence<u32>, row: u32, column: u32, sum: Term) -> f32 {
         let (row, column) = (row.min(self.rows - 1), column.min(self.columns - 1));
-        let scaled = self.terms.scale(sum, batch, row, column);
-        f32::cast_from(self.terms.complete(scaled, batch, row, column))
+        f32::cast_from(self.terms.apply(sum, batch, row, column))
     }
 
-    fn write_run(&mut self, batch: &Sequence<u32>, row: u32, column: u32, sums: &Sequence<Acc>) {
-        if comptime!(self.shape.is_partial) {
-            if self.contains(row, column) {
-                let element = self.addressing.element(batch, row, column);
-                self.out.write::<Acc>(element, sums);
-            }
-        } else {
-            let scaled = self.scale(batch, row, column, sums);
-            if self.contains(row, column) {
-                self.complete(batch, row, column, &scaled);
-            }
-        }
-    }
-
-    /// It precedes the test of the edge: with no branch between them, a tile's scales are all in flight
-    /// at once, and each is read once for all its rows.
-    fn scale(
-        &self,
+    /// One store, of the sums from `first` on.
+    fn write_run(
+        &mut self,
         batch: &Sequence<u32>,
         row: u32,
         column: u32,
-        sums: &Sequence<Acc>,
-    ) -> Sequence<Term> {
-        let width = comptime!(self.shape.width);
-        let (row, column) = (row.min(self.rows - 1), column.min(self.columns - width));
-        let mut scaled = Sequence::<Term>::new();
-        #[unroll]
-        for i in 0..width {
-            scaled.push(self.terms.scale(sums[i as usize], batch, row, column + i));
-        }
-        scaled
-    }
-
-    fn complete(&mut self, batch: &Sequence<u32>, row: u32, column: u32, scaled: &Sequence<Term>) {
+        sums: &Sequence<Term>,
+        #[comptime] first: u32,
+    ) {
         let element = self.addressing.element(batch, row, column);
         let c = if comptime!(self.in_place) {
             self.out.read(element)
@@ -132,15 +134,16 @@ impl Writer {
         let mut values = Sequence::<Term>::new();
         #[unroll]
         for i in 0..comptime!(self.shape.width) {
-            let mut value = self
-                .terms
-                .complete(scaled[i as usize], batch, row, column + i);
+            let mut value = sums[(first + i) as usize];
+            if comptime!(!self.shape.is_partial) {
+                value = self.terms.apply(value, batch, row, column + i);
+            }
             if comptime!(self.in_place) {
                 value += self.terms.beta.get::<Term>() * c[i as usize];
             }
             values.push(value);
         }
-        self.out.write::<Term>(element, &values);
+        self.out.write(element, &values);
     }
 
     fn contains(&self, row: u32, column: u32) -> bool {
