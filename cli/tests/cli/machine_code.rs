@@ -55,6 +55,8 @@ fn large_8_bit_plans_feed_their_tensor_cores_with_no_spill() {
             &["QGMMA", "E5M2.E5M2", "UTMALDG"],
         ),
         ("i8", &["IGMMA", "S8.S8", "UTMALDG"]),
+        ("i8 --out-dtype bf16", &["IGMMA", "UTMALDG", "UTMASTG"]),
+        ("i8 --tile 128x224x128", &["IGMMA", "USETMAXREG"]),
         ("i8 --scales block", &["IGMMA", "S8.S8", "UTMALDG"]),
         ("i8 --device sim:a100", &["IMMA.16832.S8.S8", "LDGSTS"]),
         (
@@ -67,7 +69,12 @@ fn large_8_bit_plans_feed_their_tensor_cores_with_no_spill() {
         let report = folder.tilefeed(&command).json();
         assert_eq!(report["notices"], serde_json::json!([]), "{options}");
         assert_eq!(report["stack_bytes"], 0, "{options}");
-        assert_mentions(&sass(&folder), instructions);
+        let sass = sass(&folder);
+        assert_mentions(&sass, instructions);
+        assert!(
+            !sass.contains("USETMAXREG") || report["registers"] == 168,
+            "{options}"
+        );
     }
 }
 

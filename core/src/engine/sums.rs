@@ -76,6 +76,28 @@ impl<T: Scalar> Sums<T> {
         self.values[comptime!((i * self.map.columns.count + j) as usize)]
     }
 
+    /// Those in `count` of this unit's columns, from the start of a run on.
+    pub fn slab(&self, #[comptime] first: u32, #[comptime] count: u32) -> Sums<T> {
+        let map = comptime!(self.map);
+        let mut values = Sequence::<T>::new();
+        #[unroll]
+        for i in 0..map.rows.count * count {
+            values.push(self.at(i / count, first + i % count));
+        }
+        Sums::<T> {
+            values,
+            top: self.top,
+            left: self.left + map.columns.at(first),
+            map: comptime!(SumMap {
+                columns: Spread {
+                    count,
+                    ..map.columns
+                },
+                ..map
+            }),
+        }
+    }
+
     /// The tile's row that is this unit's `i`-th.
     pub fn row(&self, #[comptime] i: u32) -> u32 {
         let map = comptime!(self.map);

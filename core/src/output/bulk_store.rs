@@ -9,7 +9,7 @@ use cubecl::server::BufferBinding;
 
 use super::writer::Writer;
 use crate::backend::labels::{here, name};
-use crate::backend::types::{Out, Term};
+use crate::backend::types::{Acc, Out, Term};
 use crate::backend::values::lane;
 use crate::decline::Decline;
 use crate::dtype::DType;
@@ -171,7 +171,7 @@ impl Staging {
     }
 
     /// Sends what is left of the last tile, and takes this one.
-    pub fn write(&mut self, writer: &Writer, sums: &Sums<Term>, work: &Work) {
+    pub fn write(&mut self, writer: &Writer, sums: &Sums<Acc>, work: &Work) {
         let first_held = comptime!(self.first_held);
         let count = comptime!(self.layout.columns / 16);
         self.send_all(writer);
@@ -182,10 +182,11 @@ impl Staging {
 
         #[unroll]
         for panel in 0..comptime!(self.panels) {
+            let scaled = writer.scaled(&sums.slab(4 * count * panel, 4 * count), work);
             let mut blocks = Sequence::<Block>::new();
             #[unroll]
             for block in 0..count {
-                blocks.push(pack(writer, sums, work, panel * count + block));
+                blocks.push(pack(writer, &scaled, work, block));
                 if panel >= first_held {
                     self.held[((panel - first_held) * count + block) as usize] =
                         blocks[block as usize];
@@ -280,7 +281,7 @@ impl Staging {
     }
 }
 
-/// The values of the tile's `index`-th 16 columns.
+/// The values of a panel's `index`-th 16 columns.
 #[cube]
 fn pack(writer: &Writer, sums: &Sums<Term>, work: &Work, #[comptime] index: u32) -> Block {
     let mut block = Block::empty();

@@ -46,11 +46,10 @@ impl Store {
 
     /// Writes a tile. A bulk store may hold some of it back, to get on with the next.
     pub fn write(&mut self, writer: &mut Writer, sums: &Sums<Acc>, work: &Work) {
-        let sums = writer.scaled(sums, work);
         #[comptime]
         match &mut self.staging {
-            ComptimeOption::Some(staging) => staging.write(&*writer, &sums, work),
-            ComptimeOption::None => write_directly(writer, &sums, work),
+            ComptimeOption::Some(staging) => staging.write(&*writer, sums, work),
+            ComptimeOption::None => write_directly(writer, sums, work),
         }
     }
 
@@ -71,8 +70,27 @@ impl Store {
     }
 }
 
+/// The most column scales that a unit holds at once. With more, those of 128 sums would spill.
+pub const SCALES: u32 = 32;
+
 #[cube]
-fn write_directly(writer: &mut Writer, sums: &Sums<Term>, work: &Work) {
+fn write_directly(writer: &mut Writer, sums: &Sums<Acc>, work: &Work) {
+    let columns = comptime!(sums.map.columns.count);
+    let most = comptime!(if writer.terms.scales_b.is_some() {
+        SCALES
+    } else {
+        columns
+    });
+    #[unroll]
+    for slab in 0..comptime!(columns.div_ceil(most)) {
+        let sums = sums.slab(slab * most, comptime!(most.min(columns - slab * most)));
+        let scaled = writer.scaled(&sums, work);
+        write_rows(writer, &scaled, work);
+    }
+}
+
+#[cube]
+fn write_rows(writer: &mut Writer, sums: &Sums<Term>, work: &Work) {
     let map = comptime!(sums.map);
     // Quads trade sums along a whole row, for longer runs than their own.
     let run = comptime!(if map.in_quads {

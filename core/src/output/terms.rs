@@ -14,7 +14,7 @@ pub struct Terms {
     alpha: InputScalar,
     pub beta: InputScalar,
     scales_a: ComptimeOption<ScaleTensor>,
-    scales_b: ComptimeOption<ScaleTensor>,
+    pub scales_b: ComptimeOption<ScaleTensor>,
     c: ComptimeOption<Scalars<Addend>>,
     bias: ComptimeOption<Scalars<Bias>>,
 }

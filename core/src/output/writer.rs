@@ -69,14 +69,15 @@ impl WriterLaunch {
 
 #[cube]
 impl Writer {
-    /// A tile's sums times their scales. Each scale is read once, and with no branch between them
+    /// Sums times their scales. Each scale is read once, and with no branch between them
     /// they are all in flight together. Over the edge, any will do.
     pub fn scaled(&self, sums: &Sums<Acc>, work: &Work) -> Sums<Term> {
         let map = comptime!(sums.map);
+        let first = work.column + sums.column(0u32);
         let mut columns = Sequence::<Term>::new();
         #[unroll]
         for j in 0..map.columns.count {
-            let column = (work.column + sums.column(j)).min(self.columns - 1);
+            let column = (first + map.columns.at(j)).min(self.columns - 1);
             columns.push(self.terms.scale(Side::B, &work.batch, column));
         }
         let mut values = Sequence::<Term>::new();

@@ -2,7 +2,9 @@
 
 use super::{Flow, Spec, Stream};
 use crate::backend::values::UNITS_PER_PLANE;
+use crate::engine::ScaleAt;
 use crate::loading::Tasks;
+use crate::output::SCALES;
 
 const FILE: u32 = 65_536;
 /// Registers go to planes in fours, and `setmaxnreg` moves them between such warpgroups.
@@ -16,6 +18,8 @@ pub struct Registers {
     pub at_launch: u32,
     /// What a load-only unit keeps, if it gives the rest to those that compute.
     pub producer: Option<u32>,
+    /// What the scales of a tile's columns take, once its last step is over.
+    scales: u32,
 }
 
 impl Registers {
@@ -28,13 +32,19 @@ impl Registers {
             spec.operands.iter().filter(is_shared).count() as u32
         };
         let warpgroups = spec.planes.total().div_ceil(WARPGROUP);
-        // Three warpgroups start with 168 a unit, too few beside 128 that hold sums.
-        let is_crowded =
-            spec.engine.group() == WARPGROUP && warpgroups == 3 && step.sum_registers() >= 128;
+        let scales = match spec.arithmetic.scales {
+            [_, Some(ScaleAt::Epilogue)] => step.map().columns.count.min(SCALES),
+            _ => 0,
+        };
+        // Three warpgroups start with 168 a unit, too few beside 128 that hold sums and scales.
+        let is_crowded = spec.engine.group() == WARPGROUP
+            && warpgroups == 3
+            && step.sum_registers() + scales >= 128;
         Self {
             needed: step.sum_registers()
                 + step.working_registers()
                 + 16 * shares_stages(Flow::Main),
+            scales,
             at_launch: (FILE / (warpgroups * WARPGROUP * UNITS_PER_PLANE) / 8 * 8).min(255),
             producer: is_crowded.then(|| {
                 if shares_stages(Flow::LoadOnly) == 0 {
@@ -56,6 +66,7 @@ impl Registers {
 
     /// What it has no other use for, less a few for the sake of the estimate.
     pub fn spare(self) -> u32 {
-        self.consumer().saturating_sub(self.needed + 8)
+        self.consumer()
+            .saturating_sub(self.needed + self.scales + 8)
     }
 }
