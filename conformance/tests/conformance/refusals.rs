@@ -2,7 +2,7 @@
 
 use cubecl::ir::{ElemType, UIntKind};
 use cubecl::zspace::Tiling;
-use tilefeed::DType::{BF16, F16, F32, I8};
+use tilefeed::DType::{F16, F32, F64, I8};
 use tilefeed::host::{Coverage, DeviceMatrix, HostMatrix, Reference, Tolerance};
 use tilefeed::{
     Decline, Device, Engine, Geometry, Matmul, Matrix, Plan, ReaderMode, TensorError, Tile,
@@ -89,11 +89,7 @@ fn strict_mode_declines_what_relaxed_mode_guards() {
 
 #[test]
 fn a_device_says_what_it_lacks() {
-    let why = choose(
-        Model::WebGpu,
-        &Case::new("", [8; 3], tilefeed::DType::F64, "rc"),
-    )
-    .unwrap_err();
+    let why = choose(Model::WebGpu, &Case::new("", [8; 3], F64, "rc")).unwrap_err();
     assert!(why.contains("the device has no f64"), "{why}");
     assert_eq!(
         decline(
