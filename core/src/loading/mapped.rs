@@ -77,7 +77,7 @@ impl Binding<'_> {
 
 #[cube]
 impl MappedTensor {
-    /// What belongs in the stage at `row` and `column`, for [`tma::load`].
+    /// What belongs in the stage at `row` and `column`, for [`tma::load()`].
     pub fn point(&self, cursor: &Cursor, row: u32, column: u32) -> Point {
         let load = comptime!(cursor.load);
         let (row, column) = (cursor.row + row, cursor.column + column);

@@ -56,7 +56,7 @@ pub fn fence_async_proxy() {
     gpu_asm!("fence.proxy.async.shared::cta;");
 }
 
-/// It orders only what [`publish`] has fenced. To release all else would cost a fence
+/// It orders only what [`publish()`] has fenced. To release all else would cost a fence
 /// across the whole device.
 #[cube]
 pub fn sync_cluster() {

@@ -7,7 +7,7 @@ use crate::backend::values::value_of;
 /// A place in a tensor map of three dimensions or of five.
 #[derive(CubeType)]
 pub struct Point {
-    /// The map's [`address`].
+    /// The map's [`address()`].
     pub map: u64,
     /// Innermost first.
     pub coordinates: Sequence<u32>,
