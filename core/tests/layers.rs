@@ -34,8 +34,9 @@ fn each_module_imports_only_from_those_above_it() {
                 .filter(|line| !line.trim_start().starts_with("//") && !line.contains("$crate"));
             for path in code.flat_map(|line| line.split("crate::").skip(1)) {
                 let name = path.split([':', ';']).next().unwrap();
+                // An exported macro is at the root, wherever it is written.
                 assert!(
-                    modules[..=layer].contains(&name),
+                    modules[..=layer].contains(&name) || name.contains('!'),
                     "{}: crate::{path}",
                     file.display()
                 );
