@@ -5,10 +5,11 @@
 //! factors'. Every term is cut toward zero a fixed number of bits below that exponent, the terms
 //! are added exactly, and the sum is cut toward zero again.
 //!
-//! The loops have no branches and no overflow checks, so that they vectorise. `black_box` makes
-//! the compiler do that across eight sums. Left alone it gathers along K, which is far slower.
+//! It works on eight sums at once, in explicit vectors: whether the compiler finds them by itself
+//! changes from build to build, and the time with it by a factor of five.
 
-use std::hint::black_box;
+use bytemuck::cast;
+use wide::{f32x8, i32x8};
 
 use super::MAX_DEPTH;
 use crate::scalar::{QUIET_NAN, Scalar};
@@ -17,9 +18,6 @@ use crate::scalar::{QUIET_NAN, Scalar};
 /// multiples of it.
 pub const SIDE: usize = 8;
 
-/// Fraction bits of a factor's significand. A product has twice as many: more than any adder
-/// keeps, so that aligning only ever shifts right.
-const FRACTION: i32 = 13;
 /// The exponent of zero: so low that no product with it is the largest.
 const ZERO: i32 = -400;
 /// The exponent of an infinity or a NaN: so high that even its product with zero stands out.
@@ -29,54 +27,43 @@ const SPECIAL: i32 = 2000;
 #[derive(Clone, Copy, Default)]
 pub struct Parts {
     values: [f32; SIDE],
-    /// All ones if negative.
-    signs: [i32; SIDE],
     exponents: [i32; SIDE],
-    significands: [u32; SIDE],
+    /// Signed, and below 2. A factor's have at most 11 bits, so f32 holds their products.
+    significands: [f32; SIDE],
 }
 
 /// Eight rows of A or columns of B, at each place along K.
 pub type Panel = [Parts; MAX_DEPTH];
 
 impl Parts {
-    /// Factors of type `scalar`.
+    /// Numbers of type `scalar`. A subnormal keeps that type's least exponent, and has leading zeros.
     #[inline(always)]
-    pub fn factors(values: [f32; SIDE], scalar: Scalar) -> Parts {
-        Parts::new(values, scalar, FRACTION)
-    }
-
-    /// A subnormal keeps its type's least exponent, and has leading zeros.
-    #[inline(always)]
-    fn new(values: [f32; SIDE], scalar: Scalar, fraction: i32) -> Parts {
-        let least = scalar.least_exponent();
-        let mut parts = Parts {
+    pub fn new(values: [f32; SIDE], scalar: Scalar) -> Parts {
+        let magnitudes = cast::<_, i32x8>(values) & i32x8::splat(i32::MAX);
+        let fields: i32x8 = magnitudes >> 23;
+        let exponents = (fields - 127).max(i32x8::splat(scalar.least_exponent()));
+        // In two steps, as 2^-127 is not a normal number.
+        let significands = f32x8::from_array(values) * power_of_two(1 - exponents) * 0.5;
+        let exponents = (magnitudes.simd_eq(i32x8::ZERO)).select(i32x8::splat(ZERO), exponents);
+        let exponents =
+            (fields.simd_eq(i32x8::splat(0xFF))).select(i32x8::splat(SPECIAL), exponents);
+        Parts {
             values,
-            ..Parts::default()
-        };
-        for (lane, value) in values.into_iter().enumerate() {
-            let magnitude = value.abs().to_bits();
-            let field = (magnitude >> 23) as i32;
-            let own = field.max(1).wrapping_sub(127);
-            let exponent = own.max(least);
-            let topmost = magnitude << 8 & u32::MAX >> 1 | u32::from(field != 0) << 31;
-            let shift = (31 - fraction).wrapping_add(exponent.wrapping_sub(own));
-            parts.significands[lane] = shift_right(topmost, shift);
-            parts.signs[lane] = value.to_bits() as i32 >> 31;
-            let exponent = if magnitude == 0 { ZERO } else { exponent };
-            parts.exponents[lane] = if field == 0xFF { SPECIAL } else { exponent };
+            exponents: exponents.to_array(),
+            significands: significands.to_array(),
         }
-        parts
     }
 }
 
 #[inline(always)]
-fn shift_right(bits: u32, by: i32) -> u32 {
-    bits.unbounded_shr(by as u32)
+fn power_of_two(exponents: i32x8) -> f32x8 {
+    cast((exponents + 127) << 23)
 }
 
+/// `significands * 2^exponents`, cut toward zero. Below 2^-2, none is left of any.
 #[inline(always)]
-fn signed(magnitude: u32, sign: i32) -> i32 {
-    (magnitude as i32 ^ sign).wrapping_sub(sign)
+fn cut(significands: f32x8, exponents: i32x8) -> i32x8 {
+    (significands * power_of_two(exponents.max(i32x8::splat(-2)))).fast_trunc_int()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,39 +85,37 @@ impl Adder {
     /// Adds the products of row `row` of `a` and the columns of `b` to `sums`, of type `scalar`.
     #[inline(always)]
     pub fn add(self, a: &[Parts], row: usize, b: &[Parts], sums: &mut [f32; SIDE], scalar: Scalar) {
-        let (row, old) = (row % SIDE, Parts::new(*sums, scalar, 2 * FRACTION));
-        let mut largest = old.exponents;
+        let (row, old) = (row % SIDE, Parts::new(*sums, scalar));
+        let exponents = |a: &Parts, b: &Parts| i32x8::from_array(b.exponents) + a.exponents[row];
+        let mut largest = i32x8::from_array(old.exponents);
         for (a, b) in a.iter().zip(b) {
-            black_box(());
-            for (largest, exponent) in largest.iter_mut().zip(&b.exponents) {
-                *largest = a.exponents[row].wrapping_add(*exponent).max(*largest);
-            }
+            largest = largest.max(exponents(a, b));
         }
 
-        // A significand shifted by `origin - exponent` counts in the last place that is kept.
-        let mut origin = largest;
-        for origin in &mut origin {
-            *origin = origin.wrapping_add(2 * FRACTION - i32::from(self.term_bits));
-        }
+        // The exponent of the last place that is kept.
+        let last = largest - i32::from(self.term_bits);
         // A product is below 4, so sixteen fit at 25 bits. The accumulator might not fit as well.
-        let mut products = [0i32; SIDE];
+        let mut products = i32x8::ZERO;
         for (a, b) in a.iter().zip(b) {
-            black_box(());
-            for (lane, total) in products.iter_mut().enumerate() {
-                let exact = a.significands[row].wrapping_mul(b.significands[lane]);
-                let exponent = a.exponents[row].wrapping_add(b.exponents[lane]);
-                let term = shift_right(exact, origin[lane].wrapping_sub(exponent));
-                *total = total.wrapping_add(signed(term, a.signs[row] ^ b.signs[lane]));
-            }
+            let exact = f32x8::from_array(b.significands) * a.significands[row];
+            products += cut(exact, exponents(a, b) - last);
         }
+        let kept = cut(
+            old.significands.into(),
+            i32x8::from_array(old.exponents) - last,
+        );
 
-        let (products, mut exact) = (black_box(products), [0.0; SIDE]);
+        let [largest, last, products, kept] = [
+            largest.to_array(),
+            last.to_array(),
+            products.to_array(),
+            kept.to_array(),
+        ];
+        let mut exact = [0.0; SIDE];
         for (lane, exact) in exact.iter_mut().enumerate() {
-            let shift = origin[lane].wrapping_sub(old.exponents[lane]);
-            let old = signed(shift_right(old.significands[lane], shift), old.signs[lane]);
-            let place = origin[lane].wrapping_add(1023 - 2 * FRACTION);
+            let place = last[lane].wrapping_add(1023);
             let unit = f64::from_bits(u64::from(place as u32) << 52);
-            *exact = (f64::from(products[lane]) + f64::from(old)) * unit;
+            *exact = (f64::from(products[lane]) + f64::from(kept[lane])) * unit;
         }
         if scalar == Scalar::F32 {
             for (sum, exact) in sums.iter_mut().zip(exact) {

@@ -62,7 +62,7 @@ impl Product {
                 Summation::ThroughF16 => (k / 2 % 2 * 16 + k / 4 * 2 + k % 2, Scalar::F16),
                 _ => (k, scalar),
             };
-            panel[place] = Parts::factors(line.as_chunks().0[0], scalar);
+            panel[place] = Parts::new(line.as_chunks().0[0], scalar);
         }
     }
 
