@@ -1,89 +1,12 @@
-//! What wgmma and mma.sync compute, bit for bit, and the forms of them that ptxas refuses.
+//! What wgmma and mma.sync compute, bit for bit.
 
 use cubecl::prelude::*;
-use tilefeed_sim::{
-    FaultKind::{IllegalInstruction, UnknownInstruction, Unsupported},
-    Model,
-};
+use tilefeed_sim::{FaultKind::Unsupported, Model};
 
 use crate::{
     common::{Bench, Buffer, ONE, noise},
-    ptx::address_of,
+    one_instruction::{one_mma, one_wgmma},
 };
-
-/// A is 64 lines of 32 bytes and B is `n`, each in 8x16-byte blocks with no swizzle.
-#[cube(launch)]
-fn one_wgmma(
-    a: &[u32],
-    b: &[u32],
-    sums: &mut [u32],
-    #[comptime] n: usize,
-    #[comptime] form: String,
-    #[comptime] register: String,
-    #[comptime] tail: String,
-) {
-    let count = comptime!(n / 2);
-    let list = comptime!(
-        (0..count)
-            .map(|i| format!("acc{i}"))
-            .collect::<Vec<_>>()
-            .join(", ")
-    );
-    gpu_asm!(".reg .{register} acc<{count}>;");
-    let mut tiles = Shared::<[u32]>::new_aligned_slice(comptime!(512 + 8 * n), 128usize);
-    let unit = UNIT_POS as usize;
-    for i in range_stepped(unit, 512 + 8 * n, 128usize) {
-        let place = i / 64 * 64 + i / 4 % 2 * 32 + i / 8 % 8 * 4 + i % 4;
-        tiles[place] = if i < 512 { a[i] } else { b[i - 512] };
-    }
-    sync_async_proxy_shared();
-    sync_cube();
-    let first = (unit / 32 * 16 + unit % 32 / 4) * n + unit % 4 * 2;
-    #[unroll]
-    for i in 0..count {
-        let old = sums[first + i / 2 % 2 * 8 * n + i / 4 * 8 + i % 2];
-        gpu_asm!("mov.b32 acc{i}, {};", in(_) old);
-    }
-    let descriptor = (address_of::<u32>(&tiles) / 16) as u64 + 0x10_0008_0000u64;
-    gpu_asm!("wgmma.fence.sync.aligned;");
-    gpu_asm!(
-        "{{ .reg .pred p; setp.ne.u32 p, 1, 0; wgmma.mma_async.sync.aligned.{form} {{{list}}}, {}, {}, p{tail}; }}",
-        in(_) descriptor, in(_) descriptor + 128
-    );
-    gpu_asm!("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;");
-    #[unroll]
-    for i in 0..count {
-        let sum: u32;
-        gpu_asm!("mov.{register} {}, acc{i};", out(_) sum);
-        sums[first + i / 2 % 2 * 8 * n + i / 4 * 8 + i % 2] = sum;
-    }
-}
-
-/// Each plane multiplies 16 lines of A by the 8 of B.
-#[cube(launch)]
-fn one_mma<S: Numeric>(a: &[u32], b: &[u32], sums: &mut [S], #[comptime] form: String) {
-    let unit = UNIT_POS as usize;
-    let (lane, top) = (unit % 32, unit / 32 * 128);
-    let word = lane / 4 * 8 + lane % 4;
-    let mut old = Vector::<S, Const<4>>::empty();
-    #[unroll]
-    for i in 0..4usize {
-        old.insert(i, sums[top + i / 2 * 64 + lane * 2 + i % 2]);
-    }
-    let c = Vector::<u32, Const<4>>::reinterpret(old);
-    let d: Vector<S, Const<4>>;
-    gpu_asm!(
-        "mma.sync.aligned.{form} {}, {{{}, {}, {}, {}}}, {{{}, {}}}, {};",
-        out(_) d,
-        in(_) a[top + word], in(_) a[top + word + 64], in(_) a[top + word + 4], in(_) a[top + word + 68],
-        in(_) b[word], in(_) b[word + 4],
-        in(_) c
-    );
-    #[unroll]
-    for i in 0..4usize {
-        sums[top + i / 2 * 64 + lane * 2 + i % 2] = d.extract(i);
-    }
-}
 
 /// An element type, as the manuals define it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -423,82 +346,5 @@ fn integer_sums_are_exact_and_wrap() {
                 assert_eq!(sum, wanted, "{unit:?} {types:?}, sum {at}");
             }
         }
-    }
-}
-
-fn wgmma_of_ones(n: usize, types: &str, register: &str, tail: &str) -> (Bench, Buffer) {
-    let bench = Bench::h100();
-    let (ones, sums) = (
-        bench.upload(&[0x0101_0101u32; 2048]),
-        bench.upload(&vec![0u32; 64 * n]),
-    );
-    let (form, planes) = (format!("m64n{n}k32.{types}"), CubeDim::new_1d(128));
-    let (a, b, c) = (ones.arg(), ones.arg(), sums.arg());
-    one_wgmma::launch(
-        &bench.client,
-        ONE,
-        planes,
-        a,
-        b,
-        c,
-        n,
-        form,
-        register.into(),
-        tail.into(),
-    );
-    (bench, sums)
-}
-
-#[test]
-fn an_integer_wgmma_has_fewer_widths() {
-    for n in [24, 48, 256] {
-        let (bench, sums) = wgmma_of_ones(n, "s32.s8.s8", "s32", "");
-        assert_eq!(bench.read::<i32>(&sums), vec![32; 64 * n]);
-    }
-    for n in [40, 248] {
-        let (bench, sums) = wgmma_of_ones(n, "s32.s8.s8", "s32", "");
-        bench.assert_fault(&sums, IllegalInstruction, &["multiple of 16"]);
-        let (bench, sums) = wgmma_of_ones(n, "f32.e4m3.e4m3", "f32", ", -1, 1");
-        assert_eq!(bench.read::<f32>(&sums), vec![-1.0 / 8192.0; 64 * n]);
-    }
-}
-
-#[test]
-fn a_wgmma_that_ptxas_refuses_is_a_fault() {
-    for (types, register, tail, kind, phrase) in [
-        (
-            "f32.e4m3.e4m3",
-            "f32",
-            ", 1, 1, 0, 0",
-            IllegalInstruction,
-            "no transposes",
-        ),
-        ("f32.e4m3.e4m3", "f32", "", IllegalInstruction, "two scales"),
-        (
-            "s32.s8.s8",
-            "s32",
-            ", 1, 1",
-            IllegalInstruction,
-            "its predicate",
-        ),
-        ("s32.s8.s8", "f32", "", IllegalInstruction, "another type"),
-        (
-            "f32.e5m2.e5m2",
-            "s32",
-            ", 1, 1",
-            IllegalInstruction,
-            "another type",
-        ),
-        (
-            "f32.e4m3.s8",
-            "f32",
-            ", 1, 1",
-            UnknownInstruction,
-            "e4m3.s8",
-        ),
-        ("f32.s8.s8", "f32", "", UnknownInstruction, "f32.s8.s8"),
-    ] {
-        let (bench, sums) = wgmma_of_ones(16, types, register, tail);
-        bench.assert_fault(&sums, kind, &[phrase]);
     }
 }
